@@ -1,0 +1,76 @@
+// What one instruction set supplies to the drivers: its tile sizes and its single-threaded kernels.
+//
+// The product has two forms, and both read the weights as stored.
+//   Dot form, for small M: vectors run along K, over a few weight rows and tokens at a time.
+//   Panel form, for large M: vectors run across tokens, and four weight bytes are broadcast.
+#pragma once
+
+#include "cpu/types.h"
+
+namespace int8::cpu {
+
+inline constexpr int64_t kLanes = 16;       // floats in a vector, on every instruction set
+inline constexpr int64_t kBlockRows = 16;   // weight rows that share one epilogue
+inline constexpr int64_t kRowPadding = 64;  // scratch rows are zero-filled to a multiple of this
+
+// Prepared activations: tokens [first, first + count) of the call.
+struct Tokens {
+  const char* data = nullptr;  // dot form: rows of codes or floats; panel form: one panel
+  int64_t row_bytes = 0;       // dot form only
+  const float* scales = nullptr;
+  const int32_t* offsets = nullptr;  // dot form only: [count, groups], from dot_offsets
+  int64_t first = 0;
+  int64_t count = 0;
+};
+
+// Weight rows [begin, end), whose results go to output columns from `column + begin`.
+struct WeightRows {
+  const Weight* weight = nullptr;
+  int64_t begin = 0;
+  int64_t end = 0;
+  int64_t column = 0;
+};
+
+struct Backend {
+  const char* name;
+  int64_t max_dot_tokens;    // the largest M that takes the dot form
+  int64_t max_panel_tokens;  // a multiple of kLanes; 0 without a panel form
+
+  // Row `row` through the prologue, as zero-padded float32.
+  void (*load_row)(const Prologue& prologue, int64_t row, int64_t k, float* out);
+  // The scale that maps the largest magnitude to 127; NaN if any value is not finite.
+  float (*find_scale)(const float* values, int64_t count);
+  void (*encode)(const float* values, int64_t count, float scale, char* codes);
+  // Dequantises one weight row and undoes its rotation. `buffer` holds a padded row.
+  void (*decode_row)(const Weight& weight, int64_t row, int64_t rotation, float* buffer,
+                     const MutableMatrix& out);
+
+  // What an instruction set that offsets the weights adds to each group's sums for this token.
+  // Reads up to kRowPadding bytes past the padded row, as dot does.
+  void (*dot_offsets)(const char* codes, int64_t k, int64_t groups, int32_t* offsets);
+  // At most kLanes tokens.
+  void (*dot)(const WeightRows& rows, const Tokens& tokens, const Epilogue& epilogue);
+  void (*float_dot)(const WeightRows& rows, const Tokens& tokens, const Epilogue& epilogue);
+
+  // Writes kLanes padded rows of codes into their lanes of a panel `width` tokens wide.
+  void (*interleave)(const char* codes, int64_t padded_k, int64_t width, char* panel);
+  // `offsets` holds a number for each weight row and group. They depend on the weights alone, so
+  // the first panel computes them and later ones reuse them.
+  void (*panel)(const WeightRows& rows, const Tokens& tokens, const Epilogue& epilogue,
+                int32_t* offsets, bool have_offsets);
+
+  // `head` counts over [batch, tokens, kv_heads] for the first, [batch, heads, tokens] for the
+  // second.
+  void (*append_key_value)(const Attention& attention, int64_t head);
+  void (*attend)(const Attention& attention, int64_t head, float* buffer);
+
+  // Probes of the hardware's limits. The first returns a checksum, the second its operation count.
+  float (*read_memory)(const char* data, int64_t bytes, int64_t streams);
+  int64_t (*multiply_in_registers)(int64_t rounds);
+};
+
+extern const Backend kPortable;
+extern const Backend kAvx2;
+extern const Backend kAvx512Vnni;
+
+}  // namespace int8::cpu

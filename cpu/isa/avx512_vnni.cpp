@@ -1,0 +1,79 @@
+// AVX-512 VNNI. vpdpbusd multiplies unsigned by signed bytes, so 128 is added to one side: to the
+// weights in the dot form, and to the codes in the panel form, where that is done once for all
+// rows.
+#include "cpu/kernels/make_backend.h"
+#include "cpu/simd/avx512.h"
+
+namespace int8::cpu {
+namespace {
+
+struct Avx512Vnni {
+  using Vec = avx512::Vec;
+  using Bytes = __m512i;  // kBytes codes or weights
+  // Accumulators. Under the 64-bit lanes of __m512i, GCC would copy each one around every use.
+  using Sums = int32_t __attribute__((vector_size(64)));
+  static constexpr int kBytes = 64;
+
+  // The tiles fill the 32 registers. The crossover was measured on Zen 5, by benchmarks/linear.py.
+  static constexpr int64_t kMaxDotTokens = 10;
+  static constexpr int kDotTokens = 5;
+  static constexpr int kFloatRows = 4;
+  static constexpr int kFloatTokens = 6;
+  static constexpr int kPanelTokens = 48;
+  static constexpr int panel_rows(int /*width*/) { return 8; }
+  static constexpr int kPanelOffset = 128;
+
+  static Bytes load(const char* from) { return _mm512_loadu_si512(from); }
+  // Fewer than kBytes bytes, then zeros.
+  static Bytes load_first(const char* from, int64_t count) {
+    return _mm512_maskz_loadu_epi8((uint64_t{1} << static_cast<uint64_t>(count)) - 1, from);
+  }
+  static Sums sums_of(int32_t value) { return Sums(_mm512_set1_epi32(value)); }
+  static Sums load_sums(const int32_t* from) { return Sums(_mm512_loadu_si512(from)); }
+  static void store(Sums sums, int32_t* to) { _mm512_storeu_si512(to, __m512i(sums)); }
+  // Makes the compiler forget what it knows of a register.
+  template <class T>
+  static void hide(T& value) {
+    asm volatile("" : "+v"(value));
+  }
+
+  static INT8_INLINE Sums multiply_add(Sums sums, Bytes unsigned_bytes, Bytes signed_bytes) {
+    return Sums(_mm512_dpbusd_epi32(__m512i(sums), unsigned_bytes, signed_bytes));
+  }
+  static Bytes add_128(Bytes bytes) { return _mm512_xor_si512(bytes, _mm512_set1_epi8(-128)); }
+
+  static Bytes dot_weights(Bytes weights) { return add_128(weights); }
+  static Sums dot_add(Sums sums, Bytes weights, Bytes codes) {
+    return multiply_add(sums, weights, codes);
+  }
+  // out[i] = the sum of the lanes of sums[i], minus the offset, with wrap-around.
+  static INT8_INLINE void sum_four(const Sums (&sums)[4], int32_t offset, int32_t* out) {
+    const auto pairs = [](__m512i a, __m512i b) {
+      return _mm512_add_epi32(_mm512_unpacklo_epi32(a, b), _mm512_unpackhi_epi32(a, b));
+    };
+    const __m512i front = pairs(__m512i(sums[0]), __m512i(sums[1]));
+    const __m512i back = pairs(__m512i(sums[2]), __m512i(sums[3]));
+    const __m512i all =
+        _mm512_add_epi32(_mm512_unpacklo_epi64(front, back), _mm512_unpackhi_epi64(front, back));
+    const __m256i half =
+        _mm256_add_epi32(_mm512_castsi512_si256(all), _mm512_extracti64x4_epi64(all, 1));
+    const __m128i total =
+        _mm_add_epi32(_mm256_castsi256_si128(half), _mm256_extracti128_si256(half, 1));
+    _mm_storeu_epi32(out, _mm_sub_epi32(total, _mm_set1_epi32(offset)));
+  }
+
+  static Vec panel_codes(Vec quads) { return Vec::from_bits(add_128(quads.bits())); }
+  static Bytes panel_weights(int32_t quad) { return _mm512_set1_epi32(quad); }
+  static Sums panel_add(Sums sums, Bytes weights, Bytes codes) {
+    return multiply_add(sums, codes, weights);
+  }
+  static Sums add_bytes(Sums sums, Bytes weights) {
+    return multiply_add(sums, _mm512_set1_epi8(1), weights);
+  }
+};
+
+}  // namespace
+
+constexpr Backend kAvx512Vnni = make_backend<Avx512Vnni>("avx512_vnni");
+
+}  // namespace int8::cpu

@@ -1,0 +1,115 @@
+// What the forms of the product share: a block of kBlockRows weight rows, and its epilogue.
+#pragma once
+
+#include <type_traits>
+
+#include "cpu/simd/memory.h"
+
+namespace int8::cpu {
+
+// Calls body(std::integral_constant<int, count>), for a count from 1 to Max.
+template <int Max, class F>
+static INT8_INLINE void with_constant(int64_t count, F body) {
+  if constexpr (Max > 1) {
+    if (count < Max) return with_constant<Max - 1>(count, body);
+  }
+  body(std::integral_constant<int, Max>{});
+}
+
+// Cache lines that are still to be asked for.
+struct Lines {
+  const char* next = nullptr;
+  int64_t step = 0;
+  int64_t count = 0;
+};
+
+template <class V>
+class Block {
+ public:
+  Block(const WeightRows& rows, int64_t first)
+      : weight_(*rows.weight),
+        first_(first),
+        count_(lesser(kBlockRows, rows.end - first)),
+        column_(rows.column + first) {
+    // A short block repeats its last row, so that tiles need no tail; finish() drops the repeats.
+    for (int64_t i = 0; i < kBlockRows; ++i) rows_[i] = address(weight_.values, row_index(i));
+  }
+
+  [[nodiscard]] int64_t count() const { return count_; }
+  [[nodiscard]] const char* const* rows(int64_t from) const { return rows_ + from; }
+  [[nodiscard]] float scale(int64_t i, int64_t group) const {
+    return weight_scale(weight_, row_index(i), group);
+  }
+
+  // What is left to multiply by after the sums, one lane for each row. Group scales are spent.
+  [[nodiscard]] V final_scales() const {
+    if (weight_.groups > 1) return V::splat(1);
+    if (weight_.scale.row_bytes == 0) return V::splat(scale(0, 0));
+    return load<V>(address(weight_.scale, first_), DType::kFloat32, count_);
+  }
+
+  // The lines of the output or the residual that finish() will touch: one a token, all far apart.
+  template <class Byte>
+  [[nodiscard]] Lines lines(const BasicMatrix<Byte>& matrix, int64_t first, int64_t tokens) const {
+    if (matrix.data == nullptr) return {};
+    return {address(matrix, first, column_ + count_ - 1), matrix.row_bytes, tokens};
+  }
+
+  // Applies the epilogue to product_of(t), the block's results for token first + t, and stores
+  // them.
+  template <class F>
+  INT8_INLINE void finish(const Epilogue& epilogue, int64_t first, int64_t tokens,
+                          F product_of) const {
+    const auto optional = [&](const Matrix& vector, float absent) {
+      return vector.data == nullptr ? V::splat(absent) : load<V>(vector, 0, column_, count_);
+    };
+    const V bias = optional(epilogue.bias, -0.0F);  // adding -0 changes no value
+    const V residual_scale = optional(epilogue.residual_scale, 1);
+    const auto store_all = [&](DType dtype, int64_t count) INT8_INLINE_LAMBDA {
+      const int64_t y_bytes = epilogue.y.row_bytes;
+      char* y = address(epilogue.y, first, column_);
+      if (epilogue.residual.data == nullptr) {
+        for (int64_t t = 0; t < tokens; ++t, y += y_bytes)
+          store(product_of(t) + bias, y, dtype, count);
+        return;
+      }
+      const Matrix residual = {address(epilogue.residual, first, column_), epilogue.residual.dtype,
+                               epilogue.residual.row_bytes};
+      for (int64_t t = 0; t < tokens; ++t, y += y_bytes) {
+        const V scaled = (product_of(t) + bias) * residual_scale;
+        store(load<V>(residual, t, 0, count) + scaled, y, dtype, count);
+      }
+    };
+    // Constant arguments give each common case a loop without branches.
+    if (count_ < kBlockRows) return store_all(epilogue.y.dtype, count_);
+    with_float_type(epilogue.y.dtype,
+                    [&](auto type) INT8_INLINE_LAMBDA { store_all(type, kBlockRows); });
+  }
+
+ private:
+  [[nodiscard]] int64_t row_index(int64_t i) const { return first_ + lesser(i, count_ - 1); }
+
+  const Weight& weight_;
+  int64_t first_;
+  int64_t count_;
+  int64_t column_;
+  const char* rows_[kBlockRows];
+};
+
+// Walks through the weights that the next tile will read, while this tile computes. Spreading the
+// requests evenly keeps memory busy all the time, which the hardware's own prefetcher does not.
+struct Lookahead {
+  const char* next;
+  int64_t step;
+};
+
+template <int Requests>
+static INT8_INLINE void advance(Lookahead& lookahead) {
+  INT8_UNROLL
+  for (int i = 0; i < Requests; ++i) {
+    INT8_PREFETCH(lookahead.next);
+    lookahead.next += lookahead.step;
+  }
+}
+
+}  // namespace int8::cpu

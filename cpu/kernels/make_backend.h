@@ -1,0 +1,41 @@
+// Compiles every kernel for one instruction set. Only that set's own file includes this.
+//
+// `Isa` supplies the float vector `Vec`, the tile sizes and the integer steps;
+// cpu/isa/avx512_vnni.cpp describes each. It must be a type that no other file uses, as must Vec,
+// so that the linker never swaps one instruction set's copy of a template for another's.
+#pragma once
+
+#include "cpu/kernels/attention.h"
+#include "cpu/kernels/dot.h"
+#include "cpu/kernels/panel.h"
+#include "cpu/kernels/probes.h"
+#include "cpu/kernels/rows.h"
+
+namespace int8::cpu {
+
+template <class Isa>
+constexpr Backend make_backend(const char* name) noexcept {
+  using V = typename Isa::Vec;
+  Backend backend = {};
+  backend.name = name;
+  backend.max_dot_tokens = Isa::kMaxDotTokens;
+  backend.max_panel_tokens = Isa::kPanelTokens;
+  backend.load_row = load_row<V>;
+  backend.find_scale = find_scale<V>;
+  backend.encode = encode<V>;
+  backend.decode_row = decode_row<V>;
+  backend.dot_offsets = dot_offsets<Isa>;
+  backend.dot = dot<Isa>;
+  backend.float_dot = float_dot<Isa>;
+  if constexpr (Isa::kPanelTokens > 0) {
+    backend.interleave = interleave<Isa>;
+    backend.panel = panel<Isa>;
+  }
+  backend.append_key_value = append_key_value<V>;
+  backend.attend = attend<V>;
+  backend.read_memory = read_memory<V>;
+  backend.multiply_in_registers = multiply_in_registers<Isa>;
+  return backend;
+}
+
+}  // namespace int8::cpu

@@ -1,0 +1,45 @@
+// Loops that show what the hardware can do at best, for benchmarks to compare the kernels with.
+#pragma once
+
+#include "cpu/kernels/dot.h"
+
+namespace int8::cpu {
+
+// Reads `bytes`, as `streams` (1 to 8) interleaved runs of whole cache lines.
+template <class V>
+float read_memory(const char* data, int64_t bytes, int64_t streams) {
+  V seen = V::splat(0);
+  with_constant<8>(streams, [&](auto count) {
+    constexpr int kStreams = count;
+    const int64_t length = bytes / kStreams / 64 * 64;
+    for (int64_t at = 0; at < length; at += 64) {
+      V line = V::load(data + at);
+      INT8_UNROLL
+      for (int i = 1; i < kStreams; ++i) line = max_bits(line, V::load(data + i * length + at));
+      seen = max_bits(seen, line);
+    }
+  });
+  return sum_lanes(seen);
+}
+
+// Runs the exact INT8 multiply-add on registers alone, and returns the count of operations.
+template <class Isa>
+int64_t multiply_in_registers(int64_t rounds) {
+  constexpr int kTokens = Isa::kDotTokens;
+  const char data[Isa::kBytes] = {1};
+  auto w = Isa::dot_weights(Isa::load(data));
+  typename Isa::Bytes codes = Isa::load(data);
+  typename Isa::Sums acc[kTokens][kDotRows] = {};
+  for (int64_t round = 0; round < rounds; ++round) {
+    INT8_UNROLL
+    for (int i = 0; i < kTokens * kDotRows; ++i) {
+      auto& sum = acc[i / kDotRows][i % kDotRows];
+      Isa::hide(codes);
+      sum = Isa::dot_add(sum, w, codes);
+      Isa::hide(sum);
+    }
+  }
+  return rounds * kTokens * kDotRows * Isa::kBytes * 2;
+}
+
+}  // namespace int8::cpu

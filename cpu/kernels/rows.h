@@ -1,0 +1,176 @@
+// Work on one row of floats: the prologue, the rotation, the quantiser and their inverse.
+#pragma once
+
+#include <cfloat>
+#include <cmath>
+
+#include "cpu/simd/math.h"
+#include "cpu/simd/memory.h"
+
+namespace int8::cpu {
+
+// One radix-4 stage of ConvRot among lanes that are Stride apart.
+template <int Stride, class V>
+INT8_INLINE V butterfly_lanes(const V& v) {
+  const V other = v.template exchange<Stride>();
+  return (v + other) + (v - other).template exchange<2 * Stride>();
+}
+
+// The same stage, with the same roundings, among four vectors.
+template <class V>
+INT8_INLINE void butterfly(V (&v)[4]) {
+  const V front = v[0] + v[1];
+  const V back = v[2] + v[3];
+  const V front_step = v[0] - v[1];
+  const V back_step = v[2] - v[3];
+  v[0] = front + back_step;
+  v[1] = front - back_step;
+  v[2] = back + front_step;
+  v[3] = back - front_step;
+}
+
+// The stages of the rotation from stride 64 up, in place.
+template <class V>
+void rotate_far(float* row, int64_t k, int64_t group) {
+  for (int64_t stride = 64; stride < group; stride *= 4) {
+    for (float* run = row; run < row + k; run += 4 * stride) {
+      for (float* at = run; at < run + stride; at += kLanes) {
+        V v[4] = {V::load(at), V::load(at + stride), V::load(at + 2 * stride),
+                  V::load(at + 3 * stride)};
+        butterfly(v);
+        INT8_UNROLL
+        for (int i = 0; i < 4; ++i) v[i].store(at + i * stride);
+      }
+    }
+  }
+}
+
+// Writes value_at(column, left) for a row of k values, with each run of `group` multiplied by H,
+// then zeros up to the padded length. The normalising factor comes first: it is a power of two, so
+// it is exact, and the sums that follow then stay in range.
+template <class V, class F>
+INT8_INLINE void fill_rotated(float* out, int64_t k, int64_t group, F value_at) {
+  const V factor = V::splat(1 / sqrtf(static_cast<float>(greater(group, 1))));
+  const auto finish = [&](V(&v)[4], float* to) INT8_INLINE_LAMBDA {
+    if (group >= 4) {
+      INT8_UNROLL
+      for (V& one : v) one = butterfly_lanes<1>(one * factor);
+    }
+    if (group >= 16) {
+      INT8_UNROLL
+      for (V& one : v) one = butterfly_lanes<4>(one);
+    }
+    if (group >= 64) butterfly(v);
+    INT8_UNROLL
+    for (int i = 0; i < 4; ++i) v[i].store(to + i * kLanes);
+  };
+  int64_t at = 0;
+  for (; at + kRowPadding <= k; at += kRowPadding) {
+    V v[4];
+    INT8_UNROLL
+    for (int i = 0; i < 4; ++i) v[i] = value_at(at + i * kLanes, kLanes);
+    finish(v, out + at);
+  }
+  if (at < k) {
+    V v[4] = {V::splat(0), V::splat(0), V::splat(0), V::splat(0)};
+    for (int64_t i = at; i < k; i += kLanes) v[(i - at) / kLanes] = value_at(i, k - i);
+    finish(v, out + at);
+  }
+  if (group > 64) rotate_far<V>(out, k, group);
+}
+
+// 1 / sqrt(mean(x^2) + eps) of a vector.
+template <class V>
+V inverse_rms(const Matrix& x, int64_t k, float eps) {
+  V even = V::splat(0);
+  V odd = V::splat(0);
+  for (int64_t at = 0; at < k; at += kLanes) {
+    const V v = load<V>(x, 0, at, k - at);
+    const V sum = mul_add(v, v, even);
+    even = odd;
+    odd = sum;
+  }
+  return V::splat(1 / sqrtf(sum_lanes(even + odd) / static_cast<float>(k) + eps));
+}
+
+template <class V, DType Type>
+void load_row_of(const Prologue& prologue, int64_t row, int64_t k, float* out) {
+  const Matrix x = {address(prologue.x, row), Type, 0};
+  // The next row is asked for now, and arrives while this one is rotated and encoded.
+  const int64_t ahead = prologue.x.row_bytes;
+  const auto input = [x, ahead](int64_t at, int64_t left) INT8_INLINE_LAMBDA {
+    INT8_PREFETCH_L2(address(x, 0, at) + ahead);
+    return load<V>(x, 0, at, left);
+  };
+  const auto fill = [&](auto value_at) { fill_rotated<V>(out, k, prologue.rotation, value_at); };
+  switch (prologue.activation) {
+    case Activation::kNone: return fill(input);
+    case Activation::kRmsNorm:
+      return fill([=, factor = inverse_rms<V>(x, k, prologue.norm_eps),
+                   weight = prologue.norm_weight](int64_t at, int64_t left) INT8_INLINE_LAMBDA {
+        return input(at, left) * factor * load<V>(weight, 0, at, left);
+      });
+    case Activation::kGelu:
+      return fill([=](int64_t at, int64_t left)
+                      INT8_INLINE_LAMBDA { return gelu(input(at, left)); });
+    case Activation::kGeluTanh:
+      return fill([=](int64_t at, int64_t left)
+                      INT8_INLINE_LAMBDA { return gelu_tanh(input(at, left)); });
+    case Activation::kSwiGlu:
+      return fill([=](int64_t at, int64_t left)
+                      INT8_INLINE_LAMBDA { return silu(input(at, left)) * input(k + at, left); });
+    case Activation::kGeGluTanh:
+      return fill([=](int64_t at, int64_t left) INT8_INLINE_LAMBDA {
+        return gelu_tanh(input(at, left)) * input(k + at, left);
+      });
+  }
+}
+
+template <class V>
+void load_row(const Prologue& prologue, int64_t row, int64_t k, float* out) {
+  with_float_type(prologue.x.dtype,
+                  [&](auto type) { load_row_of<V, type>(prologue, row, k, out); });
+}
+
+// `values` is readable up to a multiple of 32, and zero past `count`.
+template <class V>
+float find_scale(const float* values, int64_t count) {
+  V largest = V::splat(0);
+  for (int64_t at = 0; at < count; at += 2 * kLanes) {
+    const V pair = max_bits(abs(V::load(values + at)), abs(V::load(values + at + kLanes)));
+    largest = max_bits(largest, pair);
+  }
+  const float magnitude = reduce(largest, [](const V& a, const V& b) { return max_bits(a, b); });
+  const float scale = magnitude / 127 > 1e-30F ? magnitude / 127 : 1e-30F;
+  return magnitude <= FLT_MAX ? scale : NAN;
+}
+
+// A NaN scale gives codes of zero, and carries the fault into every result of its row.
+template <class V>
+void encode(const float* values, int64_t count, float scale, char* codes) {
+  if (!(scale > 0)) {
+    std::memset(codes, 0, count);
+    return;
+  }
+  const V divisor = V::splat(scale);
+  for (int64_t at = 0; at < count; at += kLanes) {
+    store(V::load(values + at) / divisor, codes + at, DType::kInt8, count - at);
+  }
+}
+
+template <class V>
+void decode_row(const Weight& weight, int64_t row, int64_t rotation, float* buffer,
+                const MutableMatrix& out) {
+  const int64_t k = weight.k;
+  const int64_t run = k / weight.groups;
+  const char* codes = address(weight.values, row);
+  int64_t group = 0;
+  V scale = V::splat(0);
+  fill_rotated<V>(buffer, k, rotation, [&](int64_t at, int64_t left) INT8_INLINE_LAMBDA {
+    if (at == group * run) scale = V::splat(weight_scale(weight, row, group++));
+    return load<V>(codes + at, DType::kInt8, left) * scale;
+  });
+  for (int64_t at = 0; at < k; at += kLanes) store(V::load(buffer + at), out, row, at, k - at);
+}
+
+}  // namespace int8::cpu

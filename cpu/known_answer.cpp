@@ -1,0 +1,65 @@
+// A back end must reproduce a small product exactly before it serves. The inputs are whole codes
+// turned back through the rotation's definition, so the answer needs no rounding.
+#include <algorithm>
+
+#include "cpu/dispatch.h"
+#include "cpu/operators.h"
+
+namespace int8::cpu {
+namespace {
+
+constexpr int64_t kM = 35;
+constexpr int64_t kN = 19;
+constexpr int64_t kK = 144;
+constexpr int64_t kGroup = 16;
+
+int code(int64_t token, int64_t column) {
+  return column == token ? 127 : static_cast<int>((token * 31 + column * 17) % 255) - 127;
+}
+
+// Entry (i, j) of H: negative if the base-4 digits of i and j add up to 3 in exactly one place.
+float rotation(int64_t i, int64_t j) {
+  return (i % 4 + j % 4 == 3) == (i / 4 + j / 4 == 3) ? 0.25F : -0.25F;
+}
+
+template <class T>
+Matrix matrix(const std::vector<T>& values, DType dtype, int64_t columns) {
+  return {reinterpret_cast<const char*>(values.data()), dtype, columns * element_bytes(dtype)};
+}
+
+}  // namespace
+
+bool passes_known_answer_test(const Backend& backend) {
+  std::vector<int8_t> weights(kN * kK);
+  for (int64_t i = 0; i < kN * kK; ++i) weights[i] = static_cast<int8_t>(i * 37 % 256 - 128);
+  const std::vector<float> float_weights(weights.begin(), weights.end());
+  const std::vector<float> scale = {1};
+  std::vector<float> x(kM * kK);
+  std::vector<float> expected(kM * kN);
+  for (int64_t m = 0; m < kM; ++m) {
+    for (int64_t k = 0; k < kK; ++k) {
+      const auto value = static_cast<float>(code(m, k));
+      for (int64_t j = 0; j < kGroup; ++j) {
+        x[m * kK + k - k % kGroup + j] += value * rotation(k % kGroup, j);
+      }
+      for (int64_t n = 0; n < kN; ++n) expected[m * kN + n] += value * float_weights[n * kK + k];
+    }
+  }
+
+  const auto passes = [&](int64_t m, const Matrix& values) {
+    std::vector<float> y(m * kN);
+    Linear problem;
+    problem.m = m;
+    problem.prologue.x = matrix(x, DType::kFloat32, kK);
+    problem.prologue.rotation = kGroup;
+    problem.weights = {{values, matrix(scale, DType::kFloat32, 0), kN, kK, 1}};
+    problem.epilogue.y = {reinterpret_cast<char*>(y.data()), DType::kFloat32, kN * 4};
+    linear({backend, {}}, problem);
+    return std::equal(y.begin(), y.end(), expected.begin());
+  };
+  const Matrix codes = matrix(weights, DType::kInt8, kK);
+  return passes(1, codes) && passes(3, codes) && passes(kM, codes) &&
+         passes(3, matrix(float_weights, DType::kFloat32, kK));
+}
+
+}  // namespace int8::cpu

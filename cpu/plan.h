@@ -1,0 +1,31 @@
+// How a product is cut up: a pure function of its shape, the back end and the thread count.
+#pragma once
+
+#include "cpu/backend.h"
+
+namespace int8::cpu {
+
+enum class Form : uint8_t { kDot, kPanel, kFloat };
+
+struct Shape {
+  int64_t m = 0;
+  int64_t n = 0;
+  int64_t k = 0;
+  int64_t groups = 1;
+  DType weight_dtype = DType::kInt8;
+};
+
+// The tokens are prepared a slab at a time, and a slab is cut into batches: what one kernel call
+// takes. A task multiplies `task_rows` weight rows by `task_batches` batches.
+struct Plan {
+  Form form = Form::kDot;
+  int64_t workers = 1;
+  int64_t slab_tokens = 0;
+  int64_t batch_tokens = 0;
+  int64_t task_rows = 0;
+  int64_t task_batches = 0;
+};
+
+Plan plan_linear(const Backend& backend, const Shape& shape, int64_t threads);
+
+}  // namespace int8::cpu

@@ -1,0 +1,65 @@
+// Turns float weights into codes and scales, and back.
+#include <cmath>
+
+#include "cpu/operators.h"
+#include "cpu/scratch.h"
+
+namespace int8::cpu {
+namespace {
+
+constexpr int64_t kGrain = 32 << 10;  // values in a task
+
+// Calls body(row, buffer) for each of n rows, with a buffer that holds a padded row of floats.
+template <class F>
+void for_each_row(const Context& context, int64_t n, int64_t k, const F& body) {
+  const int64_t workers = context.pool.workers_for(n * k, kGrain);
+  const int64_t step = ceil_div(kGrain, greater(k, 1));
+  Scratch scratch;
+  const Arrays<float> buffers = scratch.arrays<float>(workers, round_up(k, kRowPadding));
+  for_each_task(context.pool, workers, ceil_div(n, step), [&](int64_t task, int64_t worker) {
+    for (int64_t row = task * step; row < lesser(n, (task + 1) * step); ++row) {
+      body(row, buffers[worker]);
+    }
+  });
+}
+
+}  // namespace
+
+void quantize(const Context& context, const Quantize& problem) {
+  const Backend& backend = context.backend;
+  const int64_t k = problem.k;
+  Prologue prologue;
+  prologue.x = problem.w;
+  prologue.rotation = problem.rotation;
+
+  if (problem.per_tensor) {
+    std::vector<float> scales(problem.n);
+    for_each_row(context, problem.n, k, [&](int64_t row, float* values) {
+      backend.load_row(prologue, row, k, values);
+      scales[row] = backend.find_scale(values, k);
+    });
+    float& largest = *problem.scales;
+    largest = backend.find_scale(nullptr, 0);
+    for (const float scale : scales)
+      largest = std::isnan(scale) || scale > largest ? scale : largest;
+  }
+
+  const int64_t run = k / problem.groups;
+  for_each_row(context, problem.n, k, [&](int64_t row, float* values) {
+    backend.load_row(prologue, row, k, values);
+    for (int64_t group = 0; group < problem.groups; ++group, values += run) {
+      float& scale = problem.scales[problem.per_tensor ? 0 : row * problem.groups + group];
+      if (!problem.per_tensor) scale = backend.find_scale(values, run);
+      backend.encode(values, run, scale, problem.codes + row * k + group * run);
+    }
+  });
+}
+
+void dequantize(const Context& context, const Weight& weight, int64_t rotation,
+                const MutableMatrix& out) {
+  for_each_row(context, weight.n, weight.k, [&](int64_t row, float* buffer) {
+    context.backend.decode_row(weight, row, rotation, buffer, out);
+  });
+}
+
+}  // namespace int8::cpu

@@ -1,0 +1,18 @@
+// Compiler hints for the kernels.
+#pragma once
+
+#ifdef __GNUC__
+#define INT8_INLINE inline __attribute__((always_inline))
+#define INT8_INLINE_LAMBDA __attribute__((always_inline))
+#define INT8_NOINLINE __attribute__((noinline))
+#define INT8_UNROLL _Pragma("GCC unroll 32")
+#define INT8_PREFETCH(pointer) __builtin_prefetch(pointer, 0, 3)
+#define INT8_PREFETCH_L2(pointer) __builtin_prefetch(pointer, 0, 2)
+#else
+#define INT8_INLINE inline
+#define INT8_INLINE_LAMBDA
+#define INT8_NOINLINE
+#define INT8_UNROLL
+#define INT8_PREFETCH(pointer) static_cast<void>(pointer)
+#define INT8_PREFETCH_L2(pointer) static_cast<void>(pointer)
+#endif

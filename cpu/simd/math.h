@@ -1,0 +1,69 @@
+// Reductions and activation functions, for every vector type V.
+#pragma once
+
+#include <cmath>
+
+#include "cpu/simd/compiler.h"
+
+namespace int8::cpu {
+
+// Combines the lanes in one fixed order, so that every instruction set rounds alike.
+template <class V, class F>
+INT8_INLINE float reduce(V v, F combine) {
+  v = combine(v, v.template exchange<8>());
+  v = combine(v, v.template exchange<4>());
+  v = combine(v, v.template exchange<2>());
+  return combine(v, v.template exchange<1>()).first();
+}
+
+template <class V>
+INT8_INLINE float sum_lanes(const V& v) {
+  return reduce(v, [](const V& a, const V& b) { return a + b; });
+}
+
+template <class V, int Terms>
+INT8_INLINE V polynomial(const V& x, const float (&highest_first)[Terms]) {
+  V sum = V::splat(highest_first[0]);
+  INT8_UNROLL
+  for (int i = 1; i < Terms; ++i) sum = mul_add(sum, x, V::splat(highest_first[i]));
+  return sum;
+}
+
+// e^x within 3e-7 relative, for x above -87. It is 0 from -88 down, infinite from 88.4 up, and
+// keeps NaN.
+template <class V>
+INT8_INLINE V exponential(V x) {
+  x = min(V::splat(89.0F), max(V::splat(-88.0F), x));
+  // x = n ln 2 + r. Adding kShift rounds to a whole n and leaves n + 127 in the low bits.
+  constexpr float kShift = 0x1.8p23F + 127;
+  const V shifted = mul_add(x, V::splat(1.44269504F), V::splat(kShift));
+  const V n = shifted - V::splat(kShift);
+  const V r = mul_add(n, V::splat(2.12194440e-4F), mul_add(n, V::splat(-0.693359375F), x));
+  constexpr float kTaylor[] = {1 / 720.0F, 1 / 120.0F, 1 / 24.0F, 1 / 6.0F, 0.5F, 1, 1};
+  return polynomial(r, kTaylor) * low_bits_to_exponent(shifted);
+}
+
+template <class V>
+INT8_INLINE V silu(const V& x) {
+  return x / (V::splat(1) + exponential(V::splat(0) - x));
+}
+
+// 0.5 x (1 + tanh u) equals x / (1 + e^(-2u)).
+template <class V>
+INT8_INLINE V gelu_tanh(const V& x) {
+  constexpr float kSlope = -1.59576912F;  // -2 sqrt(2 / pi)
+  const V exponent = x * mul_add(x * x, V::splat(kSlope * 0.044715F), V::splat(kSlope));
+  return x / (V::splat(1) + exponential(exponent));
+}
+
+// max(x, 0) - |x| erfc(|x| / sqrt 2) / 2, with erfc from Abramowitz and Stegun, formula 7.1.26.
+template <class V>
+INT8_INLINE V gelu(const V& x) {
+  constexpr float kErfc[] = {1.061405429F, -1.453152027F, 1.421413741F, -0.284496736F,
+                             0.254829592F};
+  const V t = V::splat(1) / mul_add(abs(x), V::splat(0.3275911F * 0.70710678F), V::splat(1));
+  const V erfc = polynomial(t, kErfc) * t * exponential(x * x * V::splat(-0.5F));
+  return max(V::splat(0), x) - abs(x) * V::splat(0.5F) * erfc;
+}
+
+}  // namespace int8::cpu

@@ -1,0 +1,90 @@
+#include "csrc/checks.h"
+
+#include <array>
+#include <utility>
+
+namespace int8 {
+namespace {
+
+std::string describe_device(const Tensor& tensor) {
+  if (tensor.is_cpu()) return "cpu";
+  return (tensor.is_cuda() ? "cuda:" : "accelerator:") + std::to_string(tensor.get_device_index());
+}
+
+}  // namespace
+
+void check_device(std::string_view name, const Tensor& tensor, const Tensor& first) {
+  STD_TORCH_CHECK((tensor.is_cpu() && first.is_cpu()) || tensor.device() == first.device(), name,
+                  " must be on ", describe_device(first), " like the first argument, got ",
+                  describe_device(tensor));
+}
+
+void check_float(std::string_view name, const Tensor& tensor, const Tensor& first) {
+  STD_TORCH_CHECK(is_float(tensor.scalar_type()), name,
+                  " must be float32, float16 or bfloat16, got ", describe(tensor.scalar_type()));
+  check_device(name, tensor, first);
+}
+
+void check_shape(std::string_view name, const Tensor& tensor, Sizes expected) {
+  STD_TORCH_CHECK(tensor.sizes().equals(expected), name, " must have shape ", describe(expected),
+                  ", got ", describe(tensor.sizes()));
+}
+
+void check_matrix(std::string_view name, const Tensor& tensor) {
+  STD_TORCH_CHECK(tensor.dim() == 2, name, " must have shape [N, K], got ",
+                  describe(tensor.sizes()));
+}
+
+void check_rotation(int64_t convrot_groupsize, int64_t k) {
+  int64_t rest = convrot_groupsize;
+  while (rest > 1 && rest % 4 == 0) rest /= 4;
+  STD_TORCH_CHECK(convrot_groupsize == 0 || (rest == 1 && k % convrot_groupsize == 0),
+                  "convrot_groupsize must be 0 or a power of 4 that divides K = ", k, ", got ",
+                  convrot_groupsize);
+}
+
+int64_t check_weight_scale(const Tensor& weight, const Tensor& scale, const Tensor& first) {
+  STD_TORCH_CHECK(weight.scalar_type() == ScalarType::Char, "weight must be int8, got ",
+                  describe(weight.scalar_type()));
+  check_device("weight", weight, first);
+  check_matrix("weight", weight);
+  check_float("weight_scale", scale, first);
+  const int64_t n = weight.size(0);
+  const int64_t k = weight.size(1);
+  const Sizes sizes = scale.sizes();
+  if (sizes.size() <= 2 && scale.numel() == 1) return 1;
+  const int64_t groups = sizes.size() == 2 ? sizes[1] : 1;
+  STD_TORCH_CHECK(sizes.size() <= 2 && sizes[0] == n &&
+                      (groups == 1 || (groups > 1 && k > 0 && k % (32 * groups) == 0)),
+                  "weight_scale must be a scalar, [N], [N, 1] or [N, K/g] with g a multiple of 32, "
+                  "for a weight of ",
+                  describe(weight.sizes()), ", got ", describe(sizes));
+  return groups;
+}
+
+ScalarType checked_out_dtype(std::optional<ScalarType> out_dtype, ScalarType otherwise) {
+  const ScalarType dtype = out_dtype.value_or(otherwise);
+  STD_TORCH_CHECK(is_float(dtype), "out_dtype must be float32, float16 or bfloat16, got ",
+                  describe(dtype));
+  return dtype;
+}
+
+cpu::Activation checked_activation(const std::optional<std::string>& input_act) {
+  using cpu::Activation;
+  if (!input_act) return Activation::kNone;
+  constexpr std::array<std::pair<std::string_view, Activation>, 5> kNames = {{
+      {"rms_norm", Activation::kRmsNorm},
+      {"gelu", Activation::kGelu},
+      {"gelu_tanh", Activation::kGeluTanh},
+      {"swiglu", Activation::kSwiGlu},
+      {"geglu_tanh", Activation::kGeGluTanh},
+  }};
+  std::string known;
+  for (const auto& [name, activation] : kNames) {
+    if (name == *input_act) return activation;
+  }
+  for (const auto& entry : kNames) known.append(", ").append(entry.first);
+  STD_TORCH_CHECK(false, "input_act must be one of None", known, ", got '", *input_act, "'");
+}
+
+}  // namespace int8

@@ -1,0 +1,24 @@
+// Argument checks. Each failure names the argument and its value. ops/checks.py holds the same
+// rules for the fallback and for tracing, and one table of tests covers both.
+#pragma once
+
+#include <string_view>
+
+#include "csrc/tensors.h"
+
+namespace int8 {
+
+// The tensor is float32, float16 or bfloat16, and on the device of `first`.
+void check_float(std::string_view name, const Tensor& tensor, const Tensor& first);
+void check_shape(std::string_view name, const Tensor& tensor, Sizes expected);
+void check_device(std::string_view name, const Tensor& tensor, const Tensor& first);
+void check_matrix(std::string_view name, const Tensor& tensor);
+void check_rotation(int64_t convrot_groupsize, int64_t k);
+
+// Checks an INT8 weight and its scale, and returns how many scales each row has.
+int64_t check_weight_scale(const Tensor& weight, const Tensor& scale, const Tensor& first);
+
+ScalarType checked_out_dtype(std::optional<ScalarType> out_dtype, ScalarType otherwise);
+cpu::Activation checked_activation(const std::optional<std::string>& input_act);
+
+}  // namespace int8

@@ -1,0 +1,196 @@
+#include "csrc/operators.h"
+
+#include "cpu/dispatch.h"
+#include "cpu/operators.h"
+#include "csrc/checks.h"
+
+namespace int8 {
+namespace {
+
+cpu::Context cpu_context() {
+  const cpu::Backend* backend = cpu::active_backend();
+  STD_TORCH_CHECK(backend != nullptr, "no CPU back end passed its known-answer test");
+  const auto run = [](int64_t count, cpu::ThreadPool::Job job, void* context) {
+    TORCH_ERROR_CODE_CHECK(torch_parallel_for(0, count, 1, job, context));
+  };
+  return {*backend, {torch::stable::get_num_threads(), run}};
+}
+
+cpu::Matrix optional_rows(Inputs& inputs, std::string_view name, const OptionalTensor& tensor,
+                          const Tensor& first, Sizes shape) {
+  if (!tensor) return {};
+  check_float(name, *tensor, first);
+  check_shape(name, *tensor, shape);
+  return inputs.rows(*tensor);
+}
+
+std::vector<cpu::Weight> checked_weights(Inputs& inputs, const Tensor& x,
+                                         const std::vector<Tensor>& weights,
+                                         const std::vector<Tensor>& scales) {
+  STD_TORCH_CHECK(
+      !weights.empty() && (scales.empty() || scales.size() == weights.size()),
+      "weight_scales must be empty or as long as weights, which must not be empty, got ",
+      scales.size(), " and ", weights.size());
+  std::vector<cpu::Weight> checked;
+  checked.reserve(weights.size());
+  for (size_t i = 0; i < weights.size(); ++i) {
+    if (scales.empty()) {
+      check_float("weight", weights[i], x);
+      check_matrix("weight", weights[i]);
+      checked.push_back(inputs.weight(weights[i], nullptr, 1));
+    } else {
+      const int64_t groups = check_weight_scale(weights[i], scales[i], x);
+      checked.push_back(inputs.weight(weights[i], &scales[i], groups));
+    }
+    STD_TORCH_CHECK(checked[i].k == checked[0].k && checked[i].groups == checked[0].groups,
+                    "weights must agree in K and in scales per row, got K = ", checked[0].k,
+                    " with ", checked[0].groups, " and K = ", checked[i].k, " with ",
+                    checked[i].groups);
+  }
+  STD_TORCH_CHECK(checked[0].k <= cpu::kMaxK, "weight must have K of at most ", cpu::kMaxK,
+                  ", got ", checked[0].k);
+  return checked;
+}
+
+}  // namespace
+
+Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& weight_scale,
+              const OptionalTensor& bias, int64_t convrot_groupsize,
+              const OptionalTensor& norm_weight, const OptionalTensor& residual,
+              const OptionalTensor& residual_scale, std::optional<ScalarType> out_dtype,
+              const std::optional<std::string>& input_act, double norm_eps) {
+  return multi_linear(x, {weight}, {weight_scale}, bias, convrot_groupsize, norm_weight, residual,
+                      residual_scale, out_dtype, input_act, norm_eps);
+}
+
+Tensor multi_linear(const Tensor& x, const std::vector<Tensor>& weights,
+                    const std::vector<Tensor>& weight_scales, const OptionalTensor& bias,
+                    int64_t convrot_groupsize, const OptionalTensor& norm_weight,
+                    const OptionalTensor& residual, const OptionalTensor& residual_scale,
+                    std::optional<ScalarType> out_dtype,
+                    const std::optional<std::string>& input_act, double norm_eps) {
+  Inputs inputs;
+  cpu::Linear problem;
+  check_float("x", x, x);
+  problem.weights = checked_weights(inputs, x, weights, weight_scales);
+  const int64_t k = problem.weights[0].k;
+  int64_t n = 0;
+  for (const cpu::Weight& weight : problem.weights) n += weight.n;
+
+  const cpu::Activation activation = checked_activation(input_act);
+  const int64_t width = cpu::is_gated(activation) ? 2 * k : k;
+  std::vector<int64_t> shape = x.sizes().vec();
+  STD_TORCH_CHECK(!shape.empty() && shape.back() == width, "x must have shape [..., ", width,
+                  "] for a weight with K = ", k, ", got ", describe(x.sizes()));
+  check_rotation(convrot_groupsize, k);
+  STD_TORCH_CHECK(
+      norm_weight.has_value() == (activation == cpu::Activation::kRmsNorm),
+      "norm_weight must be given exactly when input_act is 'rms_norm', got input_act = ",
+      input_act.value_or("None"));
+  STD_TORCH_CHECK(residual || !residual_scale, "residual_scale needs a residual, got None");
+  problem.m = 1;
+  for (size_t i = 0; i + 1 < shape.size(); ++i) problem.m *= shape[i];
+  shape.back() = n;
+
+  problem.prologue = {inputs.rows(x), activation,
+                      optional_rows(inputs, "norm_weight", norm_weight, x, {k}),
+                      static_cast<float>(norm_eps), convrot_groupsize};
+  problem.epilogue.bias = optional_rows(inputs, "bias", bias, x, {n});
+  problem.epilogue.residual = optional_rows(inputs, "residual", residual, x, shape);
+  problem.epilogue.residual_scale = optional_rows(inputs, "residual_scale", residual_scale, x, {n});
+  Tensor y = allocate(x, shape, checked_out_dtype(out_dtype, x.scalar_type()));
+  problem.epilogue.y = output_rows(y);
+  cpu::linear(cpu_context(), problem);
+  return y;
+}
+
+std::tuple<Tensor, Tensor> quantize(const Tensor& w, int64_t convrot_groupsize,
+                                    int64_t scale_groupsize, bool per_tensor) {
+  check_float("w", w, w);
+  check_matrix("w", w);
+  const int64_t n = w.size(0);
+  const int64_t k = w.size(1);
+  check_rotation(convrot_groupsize, k);
+  STD_TORCH_CHECK(scale_groupsize == 0 || (scale_groupsize > 0 && scale_groupsize % 32 == 0 &&
+                                           k > 0 && k % scale_groupsize == 0),
+                  "scale_groupsize must be 0 or a multiple of 32 that divides K = ", k, ", got ",
+                  scale_groupsize);
+  STD_TORCH_CHECK(!per_tensor || scale_groupsize == 0,
+                  "scale_groupsize must be 0 with per_tensor, got ", scale_groupsize);
+  const int64_t groups = scale_groupsize == 0 ? 1 : k / scale_groupsize;
+  const Tensor codes = allocate(w, {n, k}, ScalarType::Char);
+  const Tensor scales =
+      per_tensor ? allocate(w, {}, ScalarType::Float) : allocate(w, {n, groups}, ScalarType::Float);
+  Inputs inputs;
+  cpu::quantize(cpu_context(), {inputs.rows(w), n, k, convrot_groupsize, groups, per_tensor,
+                                output_rows(codes).data, scales.mutable_data_ptr<float>()});
+  return {codes, scales};
+}
+
+Tensor dequantize(const Tensor& weight, const Tensor& weight_scale, int64_t convrot_groupsize,
+                  std::optional<ScalarType> out_dtype) {
+  const int64_t groups = check_weight_scale(weight, weight_scale, weight);
+  check_rotation(convrot_groupsize, weight.size(1));
+  Tensor w = allocate(weight, weight.sizes(), checked_out_dtype(out_dtype, ScalarType::Float));
+  Inputs inputs;
+  cpu::dequantize(cpu_context(), inputs.weight(weight, &weight_scale, groups), convrot_groupsize,
+                  output_rows(w));
+  return w;
+}
+
+Tensor attention(const Tensor& qkv, const Tensor& cache, const Tensor& starts, const Tensor& rope,
+                 const OptionalTensor& q_norm, const OptionalTensor& k_norm, double norm_eps,
+                 double scale, int64_t look_back, int64_t look_ahead) {
+  for (const Tensor* tensor : {&qkv, &cache, &rope}) {
+    STD_TORCH_CHECK(tensor->scalar_type() == ScalarType::Float,
+                    "qkv, cache and rope must be float32, got ", describe(tensor->scalar_type()));
+    check_device("cache and rope", *tensor, qkv);
+  }
+  STD_TORCH_CHECK(cache.dim() == 5 && cache.is_contiguous() && cache.size(1) == 2 &&
+                      cache.numel() > 0 && cache.size(4) % 2 == 0,
+                  "cache must be dense, [batch, 2, kv_heads, capacity, an even head_dim], got ",
+                  describe(cache.sizes()));
+  cpu::Attention a;
+  a.batch = cache.size(0);
+  a.kv_heads = cache.size(2);
+  a.capacity = cache.size(3);
+  a.head_dim = cache.size(4);
+  const int64_t kv_width = a.kv_heads * a.head_dim;
+  STD_TORCH_CHECK(qkv.dim() == 3 && qkv.size(0) == a.batch && qkv.size(2) % kv_width == 0 &&
+                      qkv.size(2) > 2 * kv_width,
+                  "qkv must be [batch, tokens, (heads + 2 kv_heads) head_dim] for a cache of ",
+                  describe(cache.sizes()), ", got ", describe(qkv.sizes()));
+  a.tokens = qkv.size(1);
+  a.heads = qkv.size(2) / a.head_dim - 2 * a.kv_heads;
+  STD_TORCH_CHECK(rope.dim() == 2 && rope.size(0) >= a.capacity && rope.size(1) == a.head_dim,
+                  "rope must be [capacity or more, head_dim], got ", describe(rope.sizes()));
+  STD_TORCH_CHECK(look_back >= 0 && look_ahead >= 0,
+                  "look_back and look_ahead must not be negative, got ", look_back, " and ",
+                  look_ahead);
+  STD_TORCH_CHECK(starts.scalar_type() == ScalarType::Long, "starts must be int64, got ",
+                  describe(starts.scalar_type()));
+  check_device("starts", starts, qkv);
+  check_shape("starts", starts, {a.batch});
+
+  Inputs inputs;
+  a.starts = static_cast<const int64_t*>(inputs.dense(starts));
+  for (int64_t i = 0; i < a.batch; ++i) {
+    STD_TORCH_CHECK(a.starts[i] >= 0 && a.starts[i] <= a.capacity - a.tokens, "starts must leave ",
+                    a.tokens, " of the cache's ", a.capacity, " positions, got ", a.starts[i]);
+  }
+  a.q_norm = optional_rows(inputs, "q_norm", q_norm, qkv, {a.head_dim});
+  a.k_norm = optional_rows(inputs, "k_norm", k_norm, qkv, {a.head_dim});
+  Tensor y = allocate(qkv, {a.batch, a.tokens, a.heads * a.head_dim}, ScalarType::Float);
+  a.qkv = static_cast<const float*>(inputs.dense(qkv));
+  a.rope = static_cast<const float*>(inputs.dense(rope));
+  a.cache = cache.mutable_data_ptr<float>();
+  a.y = y.mutable_data_ptr<float>();
+  a.norm_eps = static_cast<float>(norm_eps);
+  a.scale = static_cast<float>(scale);
+  a.look_back = look_back;
+  a.look_ahead = look_ahead;
+  cpu::attention(cpu_context(), a);
+  return y;
+}
+
+}  // namespace int8

@@ -1,0 +1,43 @@
+// Between LibTorch's tensors and the kernels' pointers, through the stable ABI.
+#pragma once
+
+#include <torch/csrc/stable/ops.h>
+#include <torch/csrc/stable/tensor.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cpu/types.h"
+
+namespace int8 {
+
+using torch::headeronly::ScalarType;
+using torch::stable::Tensor;
+using Sizes = torch::headeronly::IntHeaderOnlyArrayRef;
+
+std::string describe(Sizes sizes);
+std::string describe(ScalarType dtype);
+
+bool is_float(ScalarType dtype);
+
+// A new dense tensor on the device of `like`.
+Tensor allocate(const Tensor& like, Sizes sizes, ScalarType dtype);
+
+// A dense tensor as rows of its last dimension.
+cpu::MutableMatrix output_rows(const Tensor& tensor);
+
+// Lends tensors to a kernel, and keeps alive any copy that had to be made for it.
+class Inputs {
+ public:
+  // As rows of the last dimension. Copies only if their elements or their spacing are uneven.
+  cpu::Matrix rows(const Tensor& tensor);
+  const void* dense(const Tensor& tensor);
+  // The scale must have passed check_weight_scale(), which returned `groups`.
+  cpu::Weight weight(const Tensor& values, const Tensor* scale, int64_t groups);
+
+ private:
+  std::vector<Tensor> copies_;
+};
+
+}  // namespace int8

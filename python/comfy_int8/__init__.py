@@ -1,0 +1,1 @@
+from .ops import backends, select_backend

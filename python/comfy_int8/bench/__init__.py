@@ -1,0 +1,1 @@
+"""Times the operators beside other libraries, for `benchmarks/` and the command line."""

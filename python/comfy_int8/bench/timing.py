@@ -1,0 +1,48 @@
+"""Fair timing on a noisy machine, and the hardware's limits."""
+
+import platform
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import torch
+
+from ..ops import backends
+
+Job = Callable[[], object]
+
+
+def race(jobs: Mapping[str, Job], seconds: float, min_rounds: int = 5) -> dict[str, float]:
+    """The median seconds a call of each job.
+
+    The jobs take turns, in bursts of a few milliseconds, so that a slow spell of the machine falls on
+    all alike. The race lasts about `seconds`, and at least `min_rounds` turns.
+    """
+
+    def burst(job: Job, calls: int) -> float:
+        start = time.perf_counter()
+        for _ in range(calls):
+            job()
+        return (time.perf_counter() - start) / calls
+
+    calls = {}
+    for name, job in jobs.items():
+        job()
+        calls[name] = max(1, round(0.008 / burst(job, 1)))
+    samples: dict[str, list[float]] = {name: [] for name in jobs}
+    end = time.perf_counter() + seconds
+    while min(map(len, samples.values())) < min_rounds or time.perf_counter() < end:
+        for name, job in jobs.items():
+            samples[name].append(burst(job, calls[name]))
+    return {name: statistics.median(times) for name, times in samples.items()}
+
+
+def describe_machine() -> str:
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
+    return (
+        f"{names[0] if names else platform.machine()}, {torch.get_num_threads()} threads, "
+        f"torch {torch.__version__}, back end {backends()[0]}"
+    )

@@ -1,0 +1,83 @@
+"""Loads the native library, and says which back end serves."""
+
+import logging
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import torch
+
+logger = logging.getLogger("comfy_int8")
+
+FALLBACK = "torch"
+_PACKAGE = Path(__file__).parents[1]
+_LIBRARY = _PACKAGE / {"win32": "comfy_int8_cpu.dll", "darwin": "libcomfy_int8_cpu.dylib"}.get(
+    sys.platform, "libcomfy_int8_cpu.so"
+)
+
+
+def _native_names() -> list[str]:
+    if not hasattr(torch.ops.int8, "_cpu_backends"):
+        return []
+    names: list[str] = torch.ops.int8._cpu_backends(True)
+    return names
+
+
+def backends() -> list[str]:
+    """The back ends usable in this process: the one that serves, then the others, best first."""
+    names = _native_names()
+    return [*sorted(names, key=lambda name: name != torch.ops.int8._cpu_backend()), FALLBACK]
+
+
+def select_backend(name: str) -> None:
+    """Makes a native back end serve every thread. Only `COMFY_INT8_BACKEND` can force `torch`."""
+    if name == backends()[0]:
+        return
+    if name not in _native_names():
+        raise ValueError(
+            f"cannot switch to the back end {name!r}; those usable here are {', '.join(backends())}"
+            f" ({FALLBACK} only through COMFY_INT8_BACKEND)"
+        )
+    torch.ops.int8._cpu_backend(name)
+
+
+def build_advice() -> str:
+    """The one command that builds the native library."""
+    script = _PACKAGE.parents[1] / "install.py"
+    words = [str(script)] if script.is_file() else ["-m", "pip", "install", "-U", "comfy-int8"]
+    join = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
+    return join([sys.executable, *words])
+
+
+def _load_library() -> str | None:
+    """Returns why the library did not load, if it did not."""
+    if torch.__version__ < "2.10.0.dev0":
+        return f"the native kernels need torch 2.10 or later, and this is {torch.__version__}"
+    if not _LIBRARY.is_file():
+        return f"the native library is not built. To build it, run: {build_advice()}"
+    try:
+        torch.ops.load_library(str(_LIBRARY))
+    except OSError as error:
+        cause = error.__cause__ or error
+        return f"the native library does not load ({cause}). To rebuild it, run: {build_advice()}"
+    return None
+
+
+def load_native() -> None:
+    """Loads the library unless the operators exist already, and applies `COMFY_INT8_BACKEND`."""
+    forced = os.environ.get("COMFY_INT8_BACKEND", "").strip().lower()
+    if forced != FALLBACK and not hasattr(torch.ops.int8, "linear") and (why := _load_library()):
+        logger.warning("comfy-int8 runs on its slower PyTorch fallback: %s", why)
+    if hasattr(torch.ops.int8, "_cpu_backends"):
+        for name in torch.ops.int8._cpu_backends(False):
+            if name not in _native_names():
+                logger.warning(
+                    "The %s back end failed its known-answer test; %s serves", name, backends()[0]
+                )
+    if forced:
+        try:
+            select_backend(forced)
+        except ValueError as error:
+            raise ValueError(f"COMFY_INT8_BACKEND: {error}") from None

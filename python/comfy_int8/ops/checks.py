@@ -1,0 +1,192 @@
+"""Argument checks for the fallback and for tracing. `csrc/checks.cpp` holds the same rules."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+FLOAT_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
+ACTIVATIONS = ("rms_norm", "gelu", "gelu_tanh", "swiglu", "geglu_tanh")
+GATED_ACTIVATIONS = ("swiglu", "geglu_tanh")
+MAX_K = 131072  # the sum of this many products of 128 x 127 fits an int32
+
+
+def is_rotation_size(convrot_groupsize: int, k: int) -> bool:
+    """Whether this is 0, or a power of 4 that divides K."""
+    rest = convrot_groupsize
+    while rest > 1 and rest % 4 == 0:
+        rest //= 4
+    return convrot_groupsize == 0 or (rest == 1 and k % convrot_groupsize == 0)
+
+
+def scales_per_row(scale_shape: Sequence[int], n: int, k: int) -> int | None:
+    """How many scales each row of an [N, K] weight has; None if the shape is no form of scale."""
+    if len(scale_shape) > 2:
+        return None
+    if all(size == 1 for size in scale_shape):
+        return 1
+    groups = scale_shape[1] if len(scale_shape) == 2 else 1
+    fits = groups == 1 or (groups > 1 and k > 0 and k % (32 * groups) == 0)
+    return groups if scale_shape[0] == n and fits else None
+
+
+def _check_device(name: str, tensor: Tensor, first: Tensor) -> None:
+    if tensor.device != first.device:
+        raise RuntimeError(
+            f"{name} must be on {first.device} like the first argument, got {tensor.device}"
+        )
+
+
+def _check_float_dtype(name: str, dtype: torch.dtype) -> None:
+    if dtype not in FLOAT_DTYPES:
+        raise RuntimeError(f"{name} must be float32, float16 or bfloat16, got {dtype}")
+
+
+def _check_float(name: str, tensor: Tensor, first: Tensor) -> None:
+    _check_float_dtype(name, tensor.dtype)
+    _check_device(name, tensor, first)
+
+
+def _check_matrix(name: str, tensor: Tensor) -> None:
+    if tensor.dim() != 2:
+        raise RuntimeError(f"{name} must have shape [N, K], got {list(tensor.shape)}")
+
+
+def _check_optional(name: str, tensor: Tensor | None, first: Tensor, shape: list[int]) -> None:
+    if tensor is not None:
+        _check_float(name, tensor, first)
+        if list(tensor.shape) != shape:
+            raise RuntimeError(f"{name} must have shape {shape}, got {list(tensor.shape)}")
+
+
+def _check_rotation(convrot_groupsize: int, k: int) -> None:
+    if not is_rotation_size(convrot_groupsize, k):
+        raise RuntimeError(
+            f"convrot_groupsize must be 0 or a power of 4 that divides K = {k}, "
+            f"got {convrot_groupsize}"
+        )
+
+
+def _check_weight_scale(weight: Tensor, scale: Tensor, first: Tensor) -> int:
+    if weight.dtype != torch.int8:
+        raise RuntimeError(f"weight must be int8, got {weight.dtype}")
+    _check_device("weight", weight, first)
+    _check_matrix("weight", weight)
+    _check_float("weight_scale", scale, first)
+    groups = scales_per_row(scale.shape, *weight.shape)
+    if groups is None:
+        raise RuntimeError(
+            "weight_scale must be a scalar, [N], [N, 1] or [N, K/g] with g a multiple of 32, "
+            f"for a weight of {list(weight.shape)}, got {list(scale.shape)}"
+        )
+    return groups
+
+
+def _check_weights(x: Tensor, weights: Sequence[Tensor], scales: Sequence[Tensor]) -> int:
+    """Returns K."""
+    if not weights or (scales and len(scales) != len(weights)):
+        raise RuntimeError(
+            "weight_scales must be empty or as long as weights, which must not be empty, "
+            f"got {len(scales)} and {len(weights)}"
+        )
+    groups = [_check_weight_scale(w, s, x) for w, s in zip(weights, scales, strict=False)]
+    if not scales:
+        for weight in weights:
+            _check_float("weight", weight, x)
+            _check_matrix("weight", weight)
+            groups.append(1)
+    k = weights[0].shape[1]
+    for weight, count in zip(weights, groups, strict=True):
+        if weight.shape[1] != k or count != groups[0]:
+            raise RuntimeError(
+                f"weights must agree in K and in scales per row, got K = {k} with {groups[0]} "
+                f"and K = {weight.shape[1]} with {count}"
+            )
+    if k > MAX_K:
+        raise RuntimeError(f"weight must have K of at most {MAX_K}, got {k}")
+    return k
+
+
+def multi_linear(
+    x: Tensor,
+    weights: Sequence[Tensor],
+    weight_scales: Sequence[Tensor],
+    bias: Tensor | None = None,
+    convrot_groupsize: int = 0,
+    norm_weight: Tensor | None = None,
+    residual: Tensor | None = None,
+    residual_scale: Tensor | None = None,
+    *,
+    out_dtype: torch.dtype | None = None,
+    input_act: str | None = None,
+    norm_eps: float = 1e-6,
+) -> Tensor:
+    """Checks the arguments, and returns an empty result."""
+    _check_float("x", x, x)
+    k = _check_weights(x, weights, weight_scales)
+    n = sum(weight.shape[0] for weight in weights)
+    if input_act is not None and input_act not in ACTIVATIONS:
+        raise RuntimeError(
+            f"input_act must be one of None, {', '.join(ACTIVATIONS)}, got {input_act!r}"
+        )
+    width = 2 * k if input_act in GATED_ACTIVATIONS else k
+    if x.dim() == 0 or x.shape[-1] != width:
+        raise RuntimeError(
+            f"x must have shape [..., {width}] for a weight with K = {k}, got {list(x.shape)}"
+        )
+    _check_rotation(convrot_groupsize, k)
+    if (norm_weight is not None) != (input_act == "rms_norm"):
+        raise RuntimeError(
+            "norm_weight must be given exactly when input_act is 'rms_norm', "
+            f"got input_act = {input_act}"
+        )
+    if residual is None and residual_scale is not None:
+        raise RuntimeError("residual_scale needs a residual, got None")
+    shape = [*x.shape[:-1], n]
+    _check_optional("norm_weight", norm_weight, x, [k])
+    _check_optional("bias", bias, x, [n])
+    _check_optional("residual", residual, x, shape)
+    _check_optional("residual_scale", residual_scale, x, [n])
+    _check_float_dtype("out_dtype", out_dtype or x.dtype)
+    return x.new_empty(shape, dtype=out_dtype)
+
+
+def quantize(
+    w: Tensor, convrot_groupsize: int = 0, *, scale_groupsize: int = 0, per_tensor: bool = False
+) -> tuple[Tensor, Tensor]:
+    """Checks the arguments, and returns empty codes and scales."""
+    _check_float("w", w, w)
+    _check_matrix("w", w)
+    n, k = w.shape
+    _check_rotation(convrot_groupsize, k)
+    if scale_groupsize and (
+        scale_groupsize < 0 or scale_groupsize % 32 or k == 0 or k % scale_groupsize
+    ):
+        raise RuntimeError(
+            f"scale_groupsize must be 0 or a multiple of 32 that divides K = {k}, "
+            f"got {scale_groupsize}"
+        )
+    if per_tensor and scale_groupsize:
+        raise RuntimeError(f"scale_groupsize must be 0 with per_tensor, got {scale_groupsize}")
+    shape = () if per_tensor else (n, k // scale_groupsize if scale_groupsize else 1)
+    return w.new_empty((n, k), dtype=torch.int8), w.new_empty(shape, dtype=torch.float32)
+
+
+def dequantize(
+    weight: Tensor,
+    weight_scale: Tensor,
+    convrot_groupsize: int = 0,
+    *,
+    out_dtype: torch.dtype | None = None,
+) -> Tensor:
+    """Checks the arguments, and returns an empty result."""
+    _check_weight_scale(weight, weight_scale, weight)
+    _check_rotation(convrot_groupsize, weight.shape[1])
+    _check_float_dtype("out_dtype", out_dtype or torch.float32)
+    return weight.new_empty(weight.shape, dtype=out_dtype or torch.float32)
+
+
+def attention(qkv: Tensor, cache: Tensor, *_: object) -> Tensor:
+    """Returns an empty result. Only this package's models call the operator."""
+    batch, tokens, width = qkv.shape
+    return qkv.new_empty((batch, tokens, width - 2 * cache.shape[2] * cache.shape[4]))

@@ -1,0 +1,75 @@
+"""Registers the operators' schemas, fallbacks, shape functions and gradients with PyTorch."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import checks, gradients, reference
+from .backends import FALLBACK, backends, load_native
+
+_ANY_DEVICE = "CompositeExplicitAutograd"
+_registrations: list[torch.library.Library] = []  # they end when their library is collected
+
+
+def _with_one_weight(multi_linear: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def linear(x: Tensor, weight: Tensor, scale: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        return multi_linear(x, [weight], [scale], *args, **kwargs)
+
+    return linear
+
+
+def _without_autocast(function: Callable[..., Any]) -> Callable[..., Any]:
+    def kernel(first: Tensor, *args: Any, **kwargs: Any) -> Any:
+        with torch.autocast(first.device.type, enabled=False):
+            return function(first, *args, **kwargs)
+
+    return kernel
+
+
+# Each operator's fallback and shape function.
+OPERATORS: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
+    "linear": (_with_one_weight(reference.multi_linear), _with_one_weight(checks.multi_linear)),
+    "multi_linear": (reference.multi_linear, checks.multi_linear),
+    "quantize": (reference.quantize, checks.quantize),
+    "dequantize": (reference.dequantize, checks.dequantize),
+    "_attention": (reference.attention, checks.attention),
+}
+
+
+def register() -> None:
+    """Does nothing if another copy of this package, such as the node pack's, came first."""
+    if hasattr(torch.ops.int8, "multi_linear") and torch._C._dispatch_has_kernel_for_dispatch_key(
+        "int8::multi_linear", _ANY_DEVICE
+    ):
+        return
+    load_native()
+    native = hasattr(torch.ops.int8, "linear")
+    library = torch.library.Library("int8", "FRAGMENT" if native else "DEF")
+    _registrations.append(library)
+    if not native:
+        for schema in Path(__file__).with_name("schemas.txt").read_text("ascii").splitlines():
+            library.define(schema)
+    for name, (fallback, shape_function) in OPERATORS.items():
+        library.impl(name, _without_autocast(fallback), _ANY_DEVICE)
+        if native and backends()[0] == FALLBACK:  # every native back end failed its test
+            library.impl(name, _without_autocast(fallback), "CPU")
+        torch.library.register_fake(f"int8::{name}", shape_function, lib=library)
+    for name in ("linear", "multi_linear"):
+        torch.library.register_autograd(
+            f"int8::{name}", gradients.backward, setup_context=gradients.remember, lib=library
+        )
+    for name in ("quantize", "dequantize"):
+        library.impl(name, _detached(getattr(torch.ops.int8, name).default), "Autograd")
+
+
+def _detached(operator: Callable[..., Any]) -> Callable[..., Any]:
+    """Codes and scales are constants: nothing is differentiated through them."""
+
+    def kernel(*args: Any, **kwargs: Any) -> Any:
+        with torch._C._AutoDispatchBelowAutograd():
+            return operator(*args, **kwargs)
+
+    return kernel

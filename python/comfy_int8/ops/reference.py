@@ -1,0 +1,251 @@
+"""Each operator in plain PyTorch: the tests' reference, and the fallback for every other device.
+
+On the CPU, a plain `linear`, `quantize` and `dequantize` give the same bits as the native kernels.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from . import checks
+
+# Large inputs go through in pieces of this many values, which keeps the many passes in cache.
+_CPU_PIECE = 1 << 18
+_DEVICE_PIECE = 1 << 26
+_EXACT_FLOAT_K = 1024  # this many products of 128 x 127 add up exactly in float32
+
+
+def _pieces(rows: int, width: int, device: torch.device, least: int = 1) -> Iterator[slice]:
+    values = _CPU_PIECE if device.type == "cpu" else _DEVICE_PIECE
+    step = max(least, values // max(width, 1))
+    return (slice(start, start + step) for start in range(0, rows, step))
+
+
+def rotate(x: Tensor, group: int) -> Tensor:
+    """Multiplies each run of `group` float32 values by H, in radix-4 stages."""
+    if group < 4 or x.numel() == 0:
+        return x
+    # With the runs as columns, every stage works on long consecutive stretches.
+    v = x.reshape(-1, group).t().contiguous() * group**-0.5
+    stride = v.shape[1]
+    while stride < v.numel():
+        pairs = v.view(-1, 2, 2, stride)
+        even, odd = pairs.unbind(2)
+        sums, steps = even + odd, (even - odd).flip(1)
+        torch.add(sums, steps, out=even)
+        torch.sub(sums, steps, out=odd)
+        stride *= 4
+    return v.t().reshape(x.shape)
+
+
+def _gelu_tanh(x: Tensor) -> Tensor:
+    # As a sigmoid, because 1 + tanh cancels for negative x, and a large gate magnifies that.
+    return x * torch.sigmoid(x * (x.square() * 0.0713548162726 + 1.5957691216057))
+
+
+def activate(x: Tensor, input_act: str | None, norm_weight: Tensor | None, eps: float) -> Tensor:
+    """The prologue of `linear`, on float32 rows."""
+    if norm_weight is not None:
+        return x * torch.rsqrt(x.square().mean(-1, keepdim=True) + eps) * norm_weight.float()
+    if input_act in checks.GATED_ACTIVATIONS:
+        gate, up = x.tensor_split(2, dim=-1)
+        return (F.silu(gate) if input_act == "swiglu" else _gelu_tanh(gate)) * up
+    if input_act is None:
+        return x
+    return _gelu_tanh(x) if input_act == "gelu_tanh" else F.gelu(x)
+
+
+def _find_scales(values: Tensor) -> Tensor:
+    """One for each run along the last axis; NaN where a run is not finite."""
+    if values.shape[-1] == 0:
+        return values.new_full((*values.shape[:-1], 1), 1e-30)
+    # A tensor divisor, because a GPU turns division by a number into a multiplication.
+    scales = values.abs().amax(-1, keepdim=True) / values.new_full((), 127)
+    return scales.clamp_min_(1e-30).nan_to_num_(math.nan, math.nan)
+
+
+def _encode(values: Tensor, scales: Tensor) -> Tensor:
+    return (values / scales).round_().nan_to_num_(0.0).to(torch.int8)
+
+
+def _has_fast_int_mm(device: torch.device, n: int, k: int) -> bool:
+    if device.type == "cpu":  # without VNNI, PyTorch's is a scalar loop
+        return min(n, k) > 1 and torch.backends.mkldnn.enabled and torch.cpu._is_vnni_supported()
+    return (
+        device.type == "cuda"
+        and torch.version.hip is None
+        and torch.cuda.get_device_capability(device) >= (8, 0)
+        and n % 8 == k % 8 == 0 < min(n, k)
+    )
+
+
+def _integer_product(codes: Tensor, weight: Tensor) -> Tensor:
+    """The exact int32 sums of `codes @ weight.T`."""
+    (m, k), n = codes.shape, weight.shape[0]
+    if _has_fast_int_mm(codes.device, n, k):
+        if codes.is_cuda:  # cuBLAS takes neither few rows nor every count of rows
+            codes = F.pad(codes, (0, 0, 0, -m % 32))
+        return torch._int_mm(codes.contiguous(), weight.contiguous().t())[:m]
+    sums = codes.new_zeros((m, n), dtype=torch.int32)
+    for start in range(0, k, _EXACT_FLOAT_K):
+        columns = slice(start, start + _EXACT_FLOAT_K)
+        left = codes[:, columns].float()
+        for rows in _pieces(n, left.shape[1], codes.device):
+            sums[:, rows] += (left @ weight[rows, columns].float().t()).int()
+    return sums
+
+
+def _int8_product(codes: Tensor, scales: Tensor, weight: Tensor, weight_scale: Tensor) -> Tensor:
+    if weight_scale.dim() < 2 or weight_scale.shape[1] == 1:
+        factors = scales * weight_scale.float().reshape(-1).expand(len(weight))
+        return factors.mul_(_integer_product(codes, weight))
+    groups = weight_scale.shape[1]
+    # Float64 holds the product exactly, so rounding each step to float32 stands in for an FMA.
+    wide = torch.float64 if codes.is_cpu else torch.float32
+    total = scales.new_zeros((len(codes), len(weight)))
+    for left, right, scale in zip(
+        codes.chunk(groups, 1), weight.chunk(groups, 1), weight_scale.to(wide).t(), strict=True
+    ):
+        total = (_integer_product(left, right).float() * scale).add_(total).float()
+    return total.mul_(scales)
+
+
+def _float_product(x: Tensor, weight: Tensor) -> Tensor:
+    y = x.new_empty((len(x), len(weight)))
+    for rows in _pieces(*weight.shape, x.device):
+        y[:, rows] = x @ weight[rows].float().t()
+    return y
+
+
+def multi_linear(
+    x: Tensor,
+    weights: Sequence[Tensor],
+    weight_scales: Sequence[Tensor],
+    bias: Tensor | None = None,
+    convrot_groupsize: int = 0,
+    norm_weight: Tensor | None = None,
+    residual: Tensor | None = None,
+    residual_scale: Tensor | None = None,
+    *,
+    out_dtype: torch.dtype | None = None,
+    input_act: str | None = None,
+    norm_eps: float = 1e-6,
+) -> Tensor:
+    result = checks.multi_linear(
+        *(x, weights, weight_scales, bias, convrot_groupsize, norm_weight),
+        *(residual, residual_scale),
+        out_dtype=out_dtype,
+        input_act=input_act,
+    )
+    if result.numel() == 0:
+        return result
+    out = result.view(-1, result.shape[-1])
+    x = x.reshape(len(out), x.shape[-1])
+    if residual is not None:
+        residual = residual.reshape(out.shape)
+    # Each piece reads all the weights, so it has enough rows to repay that.
+    for rows in _pieces(*x.shape, x.device, least=256):
+        values = activate(x[rows].float(), input_act, norm_weight, norm_eps)
+        values = rotate(values, convrot_groupsize)
+        if weight_scales:
+            scales = _find_scales(values)
+            codes = _encode(values, scales)
+            pairs = zip(weights, weight_scales, strict=True)
+            parts = [_int8_product(codes, scales, weight, scale) for weight, scale in pairs]
+        else:
+            parts = [_float_product(values, weight) for weight in weights]
+        y = parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
+        if bias is not None:
+            y += bias
+        if residual_scale is not None:
+            y *= residual_scale
+        if residual is not None:
+            y += residual[rows]
+        out[rows] = y
+    return result
+
+
+def quantize(
+    w: Tensor, convrot_groupsize: int = 0, *, scale_groupsize: int = 0, per_tensor: bool = False
+) -> tuple[Tensor, Tensor]:
+    codes, scales = checks.quantize(
+        w, convrot_groupsize, scale_groupsize=scale_groupsize, per_tensor=per_tensor
+    )
+
+    def runs() -> Iterator[tuple[slice, Tensor]]:
+        for rows in _pieces(*w.shape, w.device):
+            values = rotate(w[rows].float(), convrot_groupsize)
+            yield rows, values.unflatten(1, (-1, scale_groupsize)) if scale_groupsize else values
+
+    if per_tensor:
+        scales.fill_(1e-30)
+        for _, values in runs():
+            scales = torch.maximum(scales, _find_scales(values).max())
+    for rows, values in runs():
+        found = scales if per_tensor else _find_scales(values)
+        codes[rows] = _encode(values, found).flatten(1)
+        if not per_tensor:
+            scales[rows] = found.flatten(1)
+    return codes, scales
+
+
+def dequantize(
+    weight: Tensor,
+    weight_scale: Tensor,
+    convrot_groupsize: int = 0,
+    *,
+    out_dtype: torch.dtype | None = None,
+) -> Tensor:
+    w = checks.dequantize(weight, weight_scale, convrot_groupsize, out_dtype=out_dtype)
+    if w.numel() == 0:
+        return w
+    groups = weight_scale.shape[1] if weight_scale.dim() == 2 else 1
+    scales = weight_scale.float().reshape(-1, groups, 1).expand(len(w), groups, 1)
+    for rows in _pieces(*w.shape, w.device):
+        values = weight[rows].unflatten(1, (groups, -1)) * scales[rows]
+        w[rows] = rotate(values.flatten(1), convrot_groupsize)
+    return w
+
+
+def attention(
+    qkv: Tensor,
+    cache: Tensor,
+    starts: Tensor,
+    rope: Tensor,
+    q_norm: Tensor | None,
+    k_norm: Tensor | None,
+    norm_eps: float,
+    scale: float,
+    look_back: int,
+    look_ahead: int,
+) -> Tensor:
+    """Appends new positions to a cache, and attends over it. `cpu/types.h` gives the shapes."""
+    batch, _, kv_heads, _, head_dim = cache.shape
+    tokens = qkv.shape[1]
+    heads = qkv.unflatten(2, (-1, head_dim)).transpose(1, 2)
+    query, key, value = heads.tensor_split((-2 * kv_heads, -kv_heads), dim=1)
+    positions = starts[:, None] + torch.arange(tokens, device=qkv.device)
+    cos, sin = rope[positions][:, None].chunk(2, dim=-1)
+
+    def prepare(x: Tensor, norm: Tensor | None) -> Tensor:
+        front, back = activate(x, None, norm, norm_eps).chunk(2, dim=-1)
+        return torch.cat((front * cos - back * sin, back * cos + front * sin), dim=-1)
+
+    query = prepare(query, q_norm)
+    new = torch.stack((prepare(key, k_norm), value), dim=1)
+    cache.scatter_(3, positions[:, None, None, :, None].expand_as(new), new)
+
+    result = checks.attention(qkv, cache)
+    for i, start in zip(range(batch), starts.tolist(), strict=True):
+        first = max(0, start - look_back)
+        distance = torch.arange(first, start + tokens, device=qkv.device) - positions[i, :, None]
+        seen = (distance >= -look_back) & (distance <= look_ahead)
+        keys, values = cache[i : i + 1, :, :, first : start + tokens].unbind(1)
+        y = F.scaled_dot_product_attention(
+            query[i : i + 1], keys, values, seen, scale=scale, enable_gqa=True
+        )
+        result[i] = y[0].transpose(0, 1).flatten(1)
+    return result

@@ -1,0 +1,61 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+import comfy_int8
+from comfy_int8.ops.library import OPERATORS
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=int(os.environ.get("COMFY_INT8_EXAMPLES", "60")),
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+CPU_BACKENDS = comfy_int8.backends()
+NATIVE_BACKENDS = [name for name in CPU_BACKENDS if name != "torch"]
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The reference vectors, which are kept beside the checkout."""
+    folder = Path(__file__).parents[2] / "shared"
+    if not (folder / "golden").is_dir():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{folder} is absent")
+    return folder
+
+
+@pytest.fixture(params=NATIVE_BACKENDS)
+def native(request):
+    """`torch.ops.int8`, on each native back end in turn."""
+    comfy_int8.select_backend(request.param)
+    yield torch.ops.int8
+    comfy_int8.select_backend(NATIVE_BACKENDS[0])
+
+
+@pytest.fixture(scope="session")
+def fallback():
+    """The plain-PyTorch operators, under the same names."""
+    return type("Fallback", (), {name: staticmethod(op) for name, (op, _) in OPERATORS.items()})
+
+
+@pytest.fixture(params=CPU_BACKENDS)
+def ops(request, fallback):
+    """The operators on each back end in turn, the fallback included."""
+    if request.param == "torch":
+        yield fallback
+    else:
+        comfy_int8.select_backend(request.param)
+        yield torch.ops.int8
+        comfy_int8.select_backend(NATIVE_BACKENDS[0])

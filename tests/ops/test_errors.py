@@ -1,0 +1,70 @@
+"""One table of bad arguments, for the C++ checks and for their Python twins."""
+
+import re
+
+import pytest
+import torch
+from helpers import random_codes
+
+X, WEIGHT, SCALE = torch.zeros(2, 64), random_codes(8, 64), torch.ones(8, 1)
+GOOD = {
+    "linear": {"x": X, "weight": WEIGHT, "weight_scale": SCALE},
+    "multi_linear": {"x": X, "weights": [WEIGHT], "weight_scales": [SCALE]},
+    "quantize": {"w": X},
+    "dequantize": {"weight": WEIGHT, "weight_scale": SCALE},
+}
+LONG = {"x": torch.zeros(1, 131073), "weight": random_codes(8, 131073)}
+CASES = [
+    ("linear", {"x": X.double()}, "x", "torch.float64"),
+    ("linear", {"x": X.long()}, "x", "torch.int64"),
+    ("linear", {"x": X[:, :63]}, "x", "[2, 63]"),
+    ("linear", {"x": X[0, 0]}, "x", "[]"),
+    ("linear", {"input_act": "swiglu"}, "x", "[2, 64]"),
+    ("linear", {"weight": WEIGHT.float()}, "weight", "torch.float32"),
+    ("linear", {"weight": WEIGHT.byte()}, "weight", "torch.uint8"),
+    ("linear", {"weight": WEIGHT[None]}, "weight", "[1, 8, 64]"),
+    ("linear", {"weight": WEIGHT.to("meta")}, "weight", "meta"),
+    ("linear", LONG, "weight", "131073"),
+    ("linear", {"weight_scale": SCALE.double()}, "weight_scale", "torch.float64"),
+    ("linear", {"weight_scale": SCALE[:7]}, "weight_scale", "[7, 1]"),
+    ("linear", {"weight_scale": SCALE.T}, "weight_scale", "[1, 8]"),
+    ("linear", {"weight_scale": torch.ones(8, 4)}, "weight_scale", "[8, 4]"),
+    ("linear", {"weight_scale": torch.ones(8, 0)}, "weight_scale", "[8, 0]"),
+    ("linear", {"weight_scale": torch.ones(8, 1, 1)}, "weight_scale", "[8, 1, 1]"),
+    ("linear", {"bias": torch.ones(7)}, "bias", "[7]"),
+    ("linear", {"bias": torch.ones(8).int()}, "bias", "torch.int32"),
+    ("linear", {"bias": torch.ones(8, device="meta")}, "bias", "meta"),
+    *(("linear", {"convrot_groupsize": g}, "convrot_groupsize", str(g)) for g in (-4, 2, 32, 256)),
+    ("linear", {"out_dtype": torch.int8}, "out_dtype", "torch.int8"),
+    ("linear", {"input_act": "relu"}, "input_act", "'relu'"),
+    ("linear", {"input_act": "rms_norm"}, "norm_weight", "rms_norm"),
+    ("linear", {"norm_weight": X[0]}, "norm_weight", "None"),
+    ("linear", {"input_act": "rms_norm", "norm_weight": X}, "norm_weight", "[2, 64]"),
+    ("linear", {"residual": X}, "residual", "[2, 64]"),
+    ("linear", {"residual_scale": torch.ones(8)}, "residual_scale", "None"),
+    ("multi_linear", {"weight_scales": [SCALE, SCALE]}, "weight_scales", "2 and 1"),
+    ("multi_linear", {"weight_scales": []}, "weight", "torch.int8"),
+    ("multi_linear", {"weights": [X, X[:, :5]], "weight_scales": []}, "weights", "K = 5"),
+    ("quantize", {"w": WEIGHT}, "w", "torch.int8"),
+    ("quantize", {"w": X[0]}, "w", "[64]"),
+    ("quantize", {"convrot_groupsize": 8}, "convrot_groupsize", "8"),
+    *(("quantize", {"scale_groupsize": g}, "scale_groupsize", str(g)) for g in (-32, 16, 96)),
+    ("quantize", {"scale_groupsize": 32, "per_tensor": True}, "scale_groupsize", "32"),
+    ("dequantize", {"weight_scale": torch.ones(64)}, "weight_scale", "[64]"),
+    ("dequantize", {"convrot_groupsize": 256}, "convrot_groupsize", "256"),
+    ("dequantize", {"out_dtype": torch.float64}, "out_dtype", "torch.float64"),
+]
+
+
+@pytest.mark.parametrize(("operator", "changes", "argument", "value"), CASES)
+def test_the_error_names_the_argument_and_its_value(fallback, operator, changes, argument, value):
+    arguments = {**GOOD[operator], **changes}
+    required = [arguments.pop(name) for name in GOOD[operator]]
+    messages = []
+    for ops in (torch.ops.int8, fallback):
+        with pytest.raises(
+            RuntimeError, match=rf"\b{argument} .*got .*{re.escape(value)}"
+        ) as error:
+            getattr(ops, operator)(*required, **arguments)
+        messages.append(str(error.value))
+    assert messages[1] in messages[0]
