@@ -111,7 +111,9 @@ def test_export():
 
 
 def test_torchscript_function():
-    source = "def f(x, w, s):\n  return torch.ops.int8.linear(x, w, s, None, 16, input_act='gelu')"
+    source = (
+        "def f(x, w, s):\n  return torch.ops.int8.linear(x, w, s, None, 16, input_act='gelu')\n"
+    )
     arguments = (torch.randn(3, 64), random_codes(8, 64), torch.rand(8))
     expected = int8.linear(*arguments, None, 16, input_act="gelu")
     assert_same(torch.jit.CompilationUnit(source).f(*arguments), expected)

@@ -1,6 +1,7 @@
 """Argument checks for the fallback and for tracing. `csrc/checks.cpp` holds the same rules."""
 
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -9,6 +10,16 @@ FLOAT_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 ACTIVATIONS = ("rms_norm", "gelu", "gelu_tanh", "swiglu", "geglu_tanh")
 GATED_ACTIVATIONS = ("swiglu", "geglu_tanh")
 MAX_K = 131072  # the sum of this many products of 128 x 127 fits an int32
+
+
+class Result(NamedTuple):
+    """What each check returns: the shape and dtype of the operator's result."""
+
+    shape: Sequence[int]
+    dtype: torch.dtype
+
+    def empty(self, like: Tensor) -> Tensor:
+        return like.new_empty(self.shape, dtype=self.dtype)
 
 
 def is_rotation_size(convrot_groupsize: int, k: int) -> bool:
@@ -107,7 +118,7 @@ def _check_weights(x: Tensor, weights: Sequence[Tensor], scales: Sequence[Tensor
     return k
 
 
-def multi_linear(
+def check_multi_linear(
     x: Tensor,
     weights: Sequence[Tensor],
     weight_scales: Sequence[Tensor],
@@ -120,8 +131,7 @@ def multi_linear(
     out_dtype: torch.dtype | None = None,
     input_act: str | None = None,
     norm_eps: float = 1e-6,
-) -> Tensor:
-    """Checks the arguments, and returns an empty result."""
+) -> Result:
     _check_float("x", x, x)
     k = _check_weights(x, weights, weight_scales)
     n = sum(weight.shape[0] for weight in weights)
@@ -148,13 +158,12 @@ def multi_linear(
     _check_optional("residual", residual, x, shape)
     _check_optional("residual_scale", residual_scale, x, [n])
     _check_float_dtype("out_dtype", out_dtype or x.dtype)
-    return x.new_empty(shape, dtype=out_dtype)
+    return Result(shape, out_dtype or x.dtype)
 
 
-def quantize(
+def check_quantize(
     w: Tensor, convrot_groupsize: int = 0, *, scale_groupsize: int = 0, per_tensor: bool = False
-) -> tuple[Tensor, Tensor]:
-    """Checks the arguments, and returns empty codes and scales."""
+) -> tuple[Result, Result]:
     _check_float("w", w, w)
     _check_matrix("w", w)
     n, k = w.shape
@@ -169,24 +178,30 @@ def quantize(
     if per_tensor and scale_groupsize:
         raise RuntimeError(f"scale_groupsize must be 0 with per_tensor, got {scale_groupsize}")
     shape = () if per_tensor else (n, k // scale_groupsize if scale_groupsize else 1)
-    return w.new_empty((n, k), dtype=torch.int8), w.new_empty(shape, dtype=torch.float32)
+    return Result((n, k), torch.int8), Result(shape, torch.float32)
 
 
-def dequantize(
+def check_dequantize(
     weight: Tensor,
     weight_scale: Tensor,
     convrot_groupsize: int = 0,
     *,
     out_dtype: torch.dtype | None = None,
-) -> Tensor:
-    """Checks the arguments, and returns an empty result."""
+) -> Result:
     _check_weight_scale(weight, weight_scale, weight)
     _check_rotation(convrot_groupsize, weight.shape[1])
     _check_float_dtype("out_dtype", out_dtype or torch.float32)
-    return weight.new_empty(weight.shape, dtype=out_dtype or torch.float32)
+    return Result(weight.shape, out_dtype or torch.float32)
 
 
-def attention(qkv: Tensor, cache: Tensor, *_: object) -> Tensor:
-    """Returns an empty result. Only this package's models call the operator."""
+def check_attention(qkv: Tensor, cache: Tensor, *_: object) -> Result:
+    """Only this package's models call the operator."""
     batch, tokens, width = qkv.shape
-    return qkv.new_empty((batch, tokens, width - 2 * cache.shape[2] * cache.shape[4]))
+    return Result((batch, tokens, width - 2 * cache.shape[2] * cache.shape[4]), qkv.dtype)
+
+
+def check_causal_conv(
+    x: Tensor, history: Tensor, weight: Tensor, bias: Tensor, *rest: Any
+) -> Result:
+    """Only this package's models call the operator. Its last argument is `upsample`."""
+    return Result((bias.shape[0], x.shape[1] * rest[-1]), x.dtype)

@@ -14,11 +14,21 @@ _ANY_DEVICE = "CompositeExplicitAutograd"
 _registrations: list[torch.library.Library] = []  # they end when their library is collected
 
 
-def _with_one_weight(multi_linear: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    def linear(x: Tensor, weight: Tensor, scale: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+def _with_one_weight(multi_linear: Callable[..., Any]) -> Callable[..., Any]:
+    def linear(x: Tensor, weight: Tensor, scale: Tensor, *args: Any, **kwargs: Any) -> Any:
         return multi_linear(x, [weight], [scale], *args, **kwargs)
 
     return linear
+
+
+def _shape_function(check: Callable[..., Any]) -> Callable[..., Any]:
+    def empty_results(first: Tensor, *args: Any, **kwargs: Any) -> Any:
+        found = check(first, *args, **kwargs)
+        if isinstance(found, checks.Result):
+            return found.empty(first)
+        return tuple(result.empty(first) for result in found)
+
+    return empty_results
 
 
 def _without_autocast(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -29,13 +39,17 @@ def _without_autocast(function: Callable[..., Any]) -> Callable[..., Any]:
     return kernel
 
 
-# Each operator's fallback and shape function.
+# Each operator's fallback and check.
 OPERATORS: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
-    "linear": (_with_one_weight(reference.multi_linear), _with_one_weight(checks.multi_linear)),
-    "multi_linear": (reference.multi_linear, checks.multi_linear),
-    "quantize": (reference.quantize, checks.quantize),
-    "dequantize": (reference.dequantize, checks.dequantize),
-    "_attention": (reference.attention, checks.attention),
+    "linear": (
+        _with_one_weight(reference.multi_linear),
+        _with_one_weight(checks.check_multi_linear),
+    ),
+    "multi_linear": (reference.multi_linear, checks.check_multi_linear),
+    "quantize": (reference.quantize, checks.check_quantize),
+    "dequantize": (reference.dequantize, checks.check_dequantize),
+    "_attention": (reference.attention, checks.check_attention),
+    "_causal_conv": (reference.causal_conv, checks.check_causal_conv),
 }
 
 
@@ -52,11 +66,11 @@ def register() -> None:
     if not native:
         for schema in Path(__file__).with_name("schemas.txt").read_text("ascii").splitlines():
             library.define(schema)
-    for name, (fallback, shape_function) in OPERATORS.items():
+    for name, (fallback, check) in OPERATORS.items():
         library.impl(name, _without_autocast(fallback), _ANY_DEVICE)
         if native and backends()[0] == FALLBACK:  # every native back end failed its test
             library.impl(name, _without_autocast(fallback), "CPU")
-        torch.library.register_fake(f"int8::{name}", shape_function, lib=library)
+        torch.library.register_fake(f"int8::{name}", _shape_function(check), lib=library)
     for name in ("linear", "multi_linear"):
         torch.library.register_autograd(
             f"int8::{name}", gradients.backward, setup_context=gradients.remember, lib=library

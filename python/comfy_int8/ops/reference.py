@@ -134,12 +134,12 @@ def multi_linear(
     input_act: str | None = None,
     norm_eps: float = 1e-6,
 ) -> Tensor:
-    result = checks.multi_linear(
+    result = checks.check_multi_linear(
         *(x, weights, weight_scales, bias, convrot_groupsize, norm_weight),
         *(residual, residual_scale),
         out_dtype=out_dtype,
         input_act=input_act,
-    )
+    ).empty(x)
     if result.numel() == 0:
         return result
     out = result.view(-1, result.shape[-1])
@@ -171,9 +171,10 @@ def multi_linear(
 def quantize(
     w: Tensor, convrot_groupsize: int = 0, *, scale_groupsize: int = 0, per_tensor: bool = False
 ) -> tuple[Tensor, Tensor]:
-    codes, scales = checks.quantize(
+    results = checks.check_quantize(
         w, convrot_groupsize, scale_groupsize=scale_groupsize, per_tensor=per_tensor
     )
+    codes, scales = (result.empty(w) for result in results)
 
     def runs() -> Iterator[tuple[slice, Tensor]]:
         for rows in _pieces(*w.shape, w.device):
@@ -199,7 +200,9 @@ def dequantize(
     *,
     out_dtype: torch.dtype | None = None,
 ) -> Tensor:
-    w = checks.dequantize(weight, weight_scale, convrot_groupsize, out_dtype=out_dtype)
+    w = checks.check_dequantize(weight, weight_scale, convrot_groupsize, out_dtype=out_dtype).empty(
+        weight
+    )
     if w.numel() == 0:
         return w
     groups = weight_scale.shape[1] if weight_scale.dim() == 2 else 1
@@ -238,7 +241,7 @@ def attention(
     new = torch.stack((prepare(key, k_norm), value), dim=1)
     cache.scatter_(3, positions[:, None, None, :, None].expand_as(new), new)
 
-    result = checks.attention(qkv, cache)
+    result = checks.check_attention(qkv, cache).empty(qkv)
     for i, start in zip(range(batch), starts.tolist(), strict=True):
         first = max(0, start - look_back)
         distance = torch.arange(first, start + tokens, device=qkv.device) - positions[i, :, None]
@@ -249,3 +252,29 @@ def attention(
         )
         result[i] = y[0].transpose(0, 1).flatten(1)
     return result
+
+
+def causal_conv(
+    x: Tensor,
+    history: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    snake: Tensor | None,
+    residual: Tensor | None,
+    dilation: int,
+    upsample: int,
+) -> Tensor:
+    """Convolves [channels, time], continuing from the columns of `history`.
+
+    `snake` is [2, channels]: x + sin(x snake[0])^2 snake[1] comes first. With `upsample` above 1 the
+    convolution is transposed, with that stride.
+    """
+    joined = torch.cat((history, x), dim=1)
+    if snake is not None:
+        joined = joined.addcmul_((joined * snake[0, :, None]).sin_().square_(), snake[1, :, None])
+    if upsample == 1:
+        y = F.conv1d(joined, weight, bias, dilation=dilation)
+    else:
+        y = F.conv_transpose1d(joined, weight, bias, stride=upsample)
+        y = y[:, history.shape[1] * upsample : joined.shape[1] * upsample].contiguous()
+    return y if residual is None else y.add_(residual)

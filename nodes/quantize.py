@@ -1,0 +1,67 @@
+"""The node that converts a checkpoint to INT8."""
+
+from pathlib import Path
+from typing import Any
+
+from comfy_api.latest import io, ui
+
+from ..python.comfy_int8.checkpoint import Recipe, convert, open_checkpoint
+from . import host
+
+# The folders whose loaders read INT8.
+_KINDS = (host.BREEZE_FOLDER, "diffusion_models", "checkpoints", "text_encoders")
+_SUFFIX = "-int8-convrot.safetensors"
+
+
+def _paths(checkpoint: str) -> tuple[Path, Path]:
+    """The source, and the file to write beside it."""
+    kind, _, name = checkpoint.partition("/")
+    if kind not in _KINDS:
+        raise ValueError(f"checkpoint must be in one of {', '.join(_KINDS)}, got {checkpoint!r}")
+    source = host.find_model(kind, name)
+    stem = source.name.removesuffix(".index.json").removesuffix(".safetensors")
+    return source, source.with_name(stem + _SUFFIX)
+
+
+class Int8QuantizeCheckpoint(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        files = [f"{kind}/{name}" for kind in _KINDS for name in host.list_checkpoints(kind)]
+        return io.Schema(
+            node_id="Int8QuantizeCheckpoint",
+            display_name="Quantize Checkpoint (INT8)",
+            category=host.CATEGORY,
+            description=f"Writes an INT8 copy of a checkpoint beside it, as NAME{_SUFFIX}.",
+            inputs=[
+                io.Combo.Input(
+                    "checkpoint", files, tooltip="The float checkpoint. It is not changed."
+                ),
+                io.String.Input(
+                    "include",
+                    default="",
+                    tooltip="Quantise only the layers that match these globs, such as: mlp, blocks.1?",
+                ),
+                io.String.Input(
+                    "exclude", default="", tooltip="Keep the layers that match these globs float."
+                ),
+                io.Boolean.Input(
+                    "overwrite", default=False, tooltip="Replace the INT8 copy if there is one."
+                ),
+            ],
+            outputs=[io.String.Output("path", tooltip="The file that was written.")],
+            is_output_node=True,
+        )
+
+    @classmethod
+    def fingerprint_inputs(cls, checkpoint: str, **_: Any) -> tuple[int, int]:
+        return host.fingerprint(_paths(checkpoint)[0])
+
+    @classmethod
+    def execute(cls, checkpoint: str, include: str, exclude: str, overwrite: bool) -> io.NodeOutput:
+        source, destination = _paths(checkpoint)
+        if destination.exists() and not overwrite:
+            raise FileExistsError(f"{destination} exists; turn on `overwrite` to replace it")
+        recipe = Recipe(include.replace(",", " ").split(), exclude.replace(",", " ").split())
+        result = convert(open_checkpoint(source), destination, recipe, progress=host.progress())
+        summary = f"Wrote {destination.name} with {len(result.int8_layers())} INT8 layers"
+        return io.NodeOutput(str(destination), ui=ui.PreviewText(summary))

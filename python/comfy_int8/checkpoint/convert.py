@@ -1,0 +1,95 @@
+"""Quantises a checkpoint, one tensor at a time."""
+
+import json
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..errors import CheckpointError
+from ..files import check_destination, replacing
+from ..ops.checks import FLOAT_DTYPES
+from .entries import Checkpoint, Int8Layer, StoredTensor
+from .layout import TensorWiseINT8Layout
+from .recipes import NOTHING_CHOSEN, Recipe, linear_weights
+from .report import measure, summarize
+from .writing import Progress, write_checkpoint
+
+
+def quantize_weight(w: Tensor, layout: TensorWiseINT8Layout) -> tuple[Tensor, Tensor]:
+    """Codes and scales for a weight of any floating-point dtype."""
+    codes, scale = torch.ops.int8.quantize(
+        w if w.dtype in FLOAT_DTYPES else w.float(),
+        layout.convrot_groupsize,
+        scale_groupsize=layout.scale_groupsize,
+    )
+    if not scale.is_meta and not scale.isfinite().all():
+        raise ValueError("it holds NaN or infinity")
+    return codes, scale
+
+
+def quantized(
+    source: Checkpoint, recipe: Recipe, measurements: list[dict[str, Any]] | None = None
+) -> Checkpoint:
+    """The same checkpoint, whose chosen layers are quantised as they are loaded.
+
+    Layers that are INT8 already keep their codes. Each load adds its errors to `measurements`.
+    """
+    shapes = {name: entry.shape for name, entry in source.entries.items()}
+    floats = {
+        name: entry
+        for name in linear_weights(shapes)
+        if isinstance(entry := source.entries[name], StoredTensor) and entry.dtype.is_floating_point
+    }
+
+    def layer(name: str, layout: TensorWiseINT8Layout) -> Int8Layer:
+        def load() -> tuple[Tensor, Tensor]:
+            w = floats[name].load()
+            try:
+                codes, scale = quantize_weight(w, layout)
+            except ValueError as error:
+                raise CheckpointError(source.path, str(error), name) from error
+            if measurements is not None:
+                measurements.append(measure(name, w, codes, scale, layout.convrot_groupsize))
+            return codes, scale
+
+        return Int8Layer(
+            layout, shapes[name], layout.scale_shape(*shapes[name]), load, converted=True
+        )
+
+    chosen = recipe.choose(shapes, list(floats))
+    layers = {name: layer(name, layout) for name, layout in chosen.items()}
+    return replace(source, entries={**source.entries, **layers})
+
+
+def convert(
+    source: Checkpoint,
+    destination: Path,
+    recipe: Recipe,
+    report: Path | None = None,
+    progress: Progress | None = None,
+) -> Checkpoint:
+    """Writes the quantised checkpoint, and returns what it holds. Nothing of the source is changed."""
+    start = time.perf_counter()
+    if destination.suffix != ".safetensors":
+        raise ValueError(f"{destination} must end in .safetensors")
+    measurements: list[dict[str, Any]] = []
+    result = quantized(source, recipe, measurements if report else None)
+    if not any(layer.converted for layer in result.int8_layers().values()):
+        already = len(source.int8_layers())
+        cause = (
+            f"{NOTHING_CHOSEN} ({already} layers are INT8 already)" if already else NOTHING_CHOSEN
+        )
+        raise CheckpointError(source.path, cause)
+    check_destination(destination, source.files)
+    if report:
+        check_destination(report, [*source.files, destination])
+    write_checkpoint(result, destination, progress)
+    if report:
+        summary = summarize(source, destination, measurements, time.perf_counter() - start)
+        with replacing(report) as file:
+            file.write(json.dumps(summary, indent=1).encode())
+    return result

@@ -1,0 +1,83 @@
+"""What a checkpoint holds, whatever file it came from. Nothing is read until `load` is called."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from ..errors import CheckpointError
+from .layout import TensorWiseINT8Layout
+
+
+@dataclass(frozen=True)
+class StoredTensor:
+    dtype: torch.dtype
+    shape: tuple[int, ...]
+    load: Callable[[], Tensor]
+
+    @classmethod
+    def of(cls, tensor: Tensor) -> "StoredTensor":
+        return cls(tensor.dtype, tuple(tensor.shape), tensor.detach)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def load_as(self, dtype: torch.dtype) -> Tensor:
+        return self.load().to(dtype)
+
+
+@dataclass(frozen=True)
+class Int8Layer:
+    """A weight as codes and float32 scales. `shape` is [N, K], or [E, N, K] for a bank of experts."""
+
+    layout: TensorWiseINT8Layout
+    shape: tuple[int, ...]
+    scale_shape: tuple[int, ...]  # [], or the weight's with K replaced by the scales in a row
+    load: Callable[[], tuple[Tensor, Tensor]]
+    converted: bool = False  # its file holds it as floats, or in a dialect that we do not write
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) + 4 * math.prod(self.scale_shape)
+
+    def load_as(self, dtype: torch.dtype) -> Tensor:
+        """The dequantised weight."""
+        codes, scale = self.load()
+        rows = (codes.flatten(0, -2), scale.flatten(0, -2) if scale.dim() else scale)
+        w = torch.ops.int8.dequantize(*rows, self.layout.convrot_groupsize)
+        return w.view(self.shape).to(dtype)
+
+
+Entry = StoredTensor | Int8Layer
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """Entries by tensor name. An INT8 layer stands under the name of its weight."""
+
+    path: Path
+    entries: Mapping[str, Entry]
+    metadata: Mapping[str, str] = field(default_factory=dict)
+    files: tuple[Path, ...] = ()  # all that it is read from
+
+    def int8_layers(self) -> dict[str, Int8Layer]:
+        return {name: entry for name, entry in self.entries.items() if isinstance(entry, Int8Layer)}
+
+    def require(self, name: str, *shape: int | None) -> Entry:
+        """The weight of this name and shape, where None stands for any size."""
+        entry = self.entries.get(name)
+        if entry is None:
+            raise CheckpointError(self.path, "this tensor is missing", name)
+        if len(shape) != len(entry.shape) or any(
+            wanted not in (None, size) for wanted, size in zip(shape, entry.shape, strict=True)
+        ):
+            wanted = ", ".join("any" if size is None else str(size) for size in shape)
+            cause = f"its shape is {list(entry.shape)}, and the model needs [{wanted}]"
+            raise CheckpointError(self.path, cause, name)
+        if isinstance(entry, StoredTensor) and not entry.dtype.is_floating_point:
+            raise CheckpointError(self.path, f"it is {entry.dtype}, not floating point", name)
+        return entry

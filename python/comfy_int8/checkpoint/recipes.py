@@ -1,0 +1,123 @@
+"""Chooses which weights to quantise, and how, from their names and shapes."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from ..ops.checks import MAX_K
+from .layout import TensorWiseINT8Layout
+
+Shapes = Mapping[str, tuple[int, ...]]
+
+# The last part of the name of a matrix that is looked up or multiplied elementwise.
+_NOT_LINEAR = re.compile(
+    r"(^|\.)(\w*(embed|emb_|_emb|codebook|norm|attention_bias|rel_pos|table)\w*"
+    r"|emb|wte|wpe|shared|ln(_\w+)?)\.weight$",
+    re.IGNORECASE,
+)
+# Small layers that decide much: output heads, input and time embedders, and the routers of expert
+# models. And the autoencoder of an all-in-one file, which ComfyUI would load without its scales.
+_KEPT_FLOAT = re.compile(
+    r"(^|\.)(\w*_head|heads?|\w*classifier|score|cls|pooler|qa_outputs|final_layer|router"
+    r"|(?!embeddings_connector)\w*embed\w*|first_stage_model|vae|audio_vae|vocoder)\."
+    r"|^(model\.)?(proj_out|output|output_projection)\.weight$|(mlp|moe)\.gate\.weight$",
+    re.IGNORECASE,
+)
+_IN_BLOCK = re.compile(r"(^|\.)\d+\..+\.weight$")
+_GPT2_LAYER = re.compile(r"\.(c_attn|q_attn|c_proj|c_fc)\.weight$")
+# Models that are recognised by one tensor's name, and the layers that their publishers quantise.
+BREEZE_SIGNATURE = "depth_decoder.codebooks_head.weight"
+_KNOWN_MODELS = {
+    BREEZE_SIGNATURE: re.compile(
+        r"^(text_encoder|backbone_model|depth_decoder\.model)\.layers\.\d+\..*_proj\.weight$"
+    ),
+}
+
+
+def _is_gpt2(shapes: Shapes) -> bool:
+    """GPT-2 stores [in, out]. Other models use the same names for ordinary layers."""
+    return any(
+        name.endswith((".c_attn.weight", ".c_fc.weight"))
+        and len(shape) == 2
+        and shape[1] > shape[0]
+        for name, shape in shapes.items()
+    )
+
+
+def linear_weights(shapes: Shapes) -> list[str]:
+    """The tensors of a file that can be the [N, K] weight of a linear layer."""
+    transposed = _is_gpt2(shapes)
+    return [
+        name
+        for name, shape in shapes.items()
+        if len(shape) == 2
+        and name.rpartition(".")[2] == "weight"
+        and not _NOT_LINEAR.search(name)
+        and not (transposed and _GPT2_LAYER.search(name))
+    ]
+
+
+def _matches(name: str, patterns: Sequence[str]) -> bool:
+    """A pattern is a glob over any run of whole parts of the name: `mlp`, `blocks.1?`, `*.q_proj`."""
+    return any(fnmatchcase(f".{name}.", f"*.{pattern.strip('.')}.*") for pattern in patterns)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What to quantise and how.
+
+    `include` replaces the default choice of layers, and `exclude` removes from either. With no
+    `convrot_groupsize`, a layer gets 256, else 64, and stays float if neither divides its K.
+    """
+
+    include: Sequence[str] = ()
+    exclude: Sequence[str] = ()
+    convrot_groupsize: int | None = None
+    scale_groupsize: int = 0
+
+    def __post_init__(self) -> None:
+        for field in ("include", "exclude"):
+            if isinstance(getattr(self, field), str):
+                object.__setattr__(self, field, (getattr(self, field),))
+        TensorWiseINT8Layout(self.convrot_groupsize or 0, self.scale_groupsize)  # checks both
+
+    def _layout(self, n: int, k: int) -> TensorWiseINT8Layout | None:
+        run = 0 if self.scale_groupsize == k else self.scale_groupsize
+        for rotation in (256, 64) if self.convrot_groupsize is None else (self.convrot_groupsize,):
+            layout = TensorWiseINT8Layout(rotation, run)
+            if n > 0 and 0 < k <= MAX_K and layout.fits(k):
+                return layout
+        return None
+
+    def _layers(self, shapes: Shapes, linear: Sequence[str]) -> list[str]:
+        if self.include:
+            for pattern in self.include:
+                if not any(_matches(name, [pattern]) for name in linear):
+                    raise ValueError(f"the pattern {pattern!r} matches no float linear layer")
+            return [name for name in linear if _matches(name, self.include)]
+        for signature, layers in _KNOWN_MODELS.items():
+            if signature in shapes:
+                return [name for name in linear if layers.search(name)]
+        # Outside a model's numbered blocks, a name says too little of what a matrix is.
+        has_blocks = any(_IN_BLOCK.search(name) and len(s) == 2 for name, s in shapes.items())
+        inner = [name for name in linear if not _KEPT_FLOAT.search(name)]
+        return [name for name in inner if _IN_BLOCK.search(name) or not has_blocks]
+
+    def choose(self, shapes: Shapes, linear: Sequence[str]) -> dict[str, TensorWiseINT8Layout]:
+        """A layout for each chosen name among `linear`. `shapes` covers the whole model."""
+        for pattern in self.exclude:
+            if not any(_matches(name, [pattern]) for name in shapes):
+                raise ValueError(f"the pattern {pattern!r} matches no tensor")
+        return {
+            name: layout
+            for name in self._layers(shapes, linear)
+            if not _matches(name, self.exclude) and (layout := self._layout(*shapes[name]))
+        }
+
+
+NOTHING_CHOSEN = (
+    "there is nothing to quantise: no float linear layer is left once embeddings, norms, heads and "
+    "excluded layers are set aside, along with those whose K no group size divides. `include` "
+    "chooses layers by name, and a ConvRot group size of 0 fits any K"
+)

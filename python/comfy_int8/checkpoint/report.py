@@ -1,0 +1,61 @@
+"""The quantisation report, with the keys of the one published for Breeze-TTS-2."""
+
+import statistics
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .entries import Checkpoint
+
+
+def measure(name: str, w: Tensor, codes: Tensor, scale: Tensor, rotation: int) -> dict[str, Any]:
+    """How far a quantised weight is from the original."""
+    sums, worst = torch.zeros(4, dtype=torch.float64), 0.0
+    rows = max(1, (1 << 18) // w.shape[1])  # in pieces, which stay in cache
+    for original, *quantised in zip(
+        w.split(rows), codes.split(rows), scale.split(rows), strict=True
+    ):
+        exact, restored = original.float(), torch.ops.int8.dequantize(*quantised, rotation)
+        error = (restored - exact).abs_()
+        worst = max(worst, error.max().item())
+        sums += torch.stack([error.sum(), *(t.square().sum() for t in (error, exact, restored))])
+    absolute, squared, size, restored_size = sums.tolist()
+    lengths = (size * restored_size) ** 0.5
+    return {
+        "tensor": name,
+        "shape": list(w.shape),
+        "group_size": rotation,
+        "max_abs_err": worst,
+        "mean_abs_err": absolute / w.numel(),
+        "rel_l2": (squared / size) ** 0.5 if size else 0.0,
+        "cosine": (size + restored_size - squared) / (2 * lengths) if lengths else 1.0,
+    }
+
+
+def summarize(
+    source: Checkpoint, destination: Path, layers: list[dict[str, Any]], seconds: float
+) -> dict[str, Any]:
+    errors = [layer["rel_l2"] for layer in layers] or [0.0]
+    groups = Counter(layer["group_size"] for layer in layers)
+    return {
+        "original_model_path": source.path.name,
+        "quantized_model_path": destination.name,
+        "comfy_kitchen_version": None,  # it takes no part
+        "pytorch_version": str(torch.__version__),
+        "cuda_version": torch.version.cuda,
+        "method": "comfy-int8: torch.ops.int8.quantize, rotating in float32",
+        "quantized_tensors": len(layers),
+        "quantized_params": sum(layer["shape"][0] * layer["shape"][1] for layer in layers),
+        "original_size_bytes": sum(file.stat().st_size for file in source.files),
+        "quantized_size_bytes": destination.stat().st_size,
+        "elapsed_seconds": seconds,
+        "worst_rel_l2": max(errors),
+        "median_rel_l2": statistics.median(errors),
+        "worst_cosine": min((layer["cosine"] for layer in layers), default=1.0),
+        "group_size_histogram": {str(size): groups[size] for size in sorted(groups)},
+        "tensors_left_unquantized": "every tensor that per_tensor does not list",
+        "per_tensor": layers,
+    }

@@ -1,0 +1,99 @@
+"""Writes a checkpoint as safetensors, one entry at a time.
+
+The safetensors library wants every tensor in memory at once, so the header is laid out here.
+"""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+
+from ..errors import CheckpointError
+from ..files import replacing
+from .dialects import METADATA_KEY
+from .entries import Checkpoint, Entry, Int8Layer, StoredTensor
+from .safetensors_files import DTYPES
+
+Progress = Callable[[int, int], None]  # how much is done, and the total
+
+_ALIGNMENT = 64  # a cache line, so that mapped weights are read without split loads
+_DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
+
+
+def _marker_fields(layer: Int8Layer) -> dict[str, object]:
+    experts = {"num_experts": layer.shape[0]} if len(layer.shape) == 3 else {}
+    return layer.layout.to_fields() | experts
+
+
+def _parts(name: str, entry: Entry) -> dict[str, StoredTensor]:
+    """The tensors that an entry is stored as. A layer is loaded once, for the first of them."""
+    if isinstance(entry, StoredTensor):
+        return {name: entry}
+    loaded: list[torch.Tensor] = []
+
+    def codes() -> torch.Tensor:
+        loaded.extend(entry.load())
+        return loaded.pop(0)
+
+    prefix = name.removesuffix("weight")
+    marker = bytearray(json.dumps(_marker_fields(entry)).encode())
+    return {
+        name: StoredTensor(torch.int8, entry.shape, codes),
+        prefix + "weight_scale": StoredTensor(torch.float32, entry.scale_shape, loaded.pop),
+        prefix + "comfy_quant": StoredTensor.of(torch.frombuffer(marker, dtype=torch.uint8)),
+    }
+
+
+def _metadata(checkpoint: Checkpoint) -> dict[str, str]:
+    layers = {
+        name.removesuffix("weight").removesuffix("."): _marker_fields(layer)
+        for name, layer in checkpoint.int8_layers().items()
+    }
+    record = {METADATA_KEY: json.dumps({"format_version": "1.0", "layers": layers})}
+    return {"format": "pt", **checkpoint.metadata, **(record if layers else {})}
+
+
+def write_checkpoint(checkpoint: Checkpoint, path: Path, progress: Progress | None = None) -> None:
+    """Replaces `path` only once the new file is whole. Progress is counted in bytes."""
+    tensors = {
+        part: tensor
+        for name, entry in checkpoint.entries.items()
+        for part, tensor in _parts(name, entry).items()
+    }
+    header: dict[str, object] = {"__metadata__": _metadata(checkpoint)}
+    offsets, total = {}, 0
+    # The format allows no gaps, so tensors whose sizes keep the alignment go first.
+    for name in sorted(
+        tensors,
+        key=lambda n: -min(_ALIGNMENT, tensors[n].nbytes & -tensors[n].nbytes or _ALIGNMENT),
+    ):
+        tensor = tensors[name]
+        if tensor.dtype not in _DTYPE_NAMES:
+            raise CheckpointError(path, f"safetensors cannot hold {tensor.dtype}", name)
+        offsets[name], total = total, total + tensor.nbytes
+        header[name] = {
+            "dtype": _DTYPE_NAMES[tensor.dtype],
+            "shape": tensor.shape,
+            "data_offsets": (offsets[name], total),
+        }
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-(8 + len(text)) % _ALIGNMENT)
+
+    with replacing(path) as file:
+        file.write(len(text).to_bytes(8, "little") + text)
+        done = 0
+        for name, tensor in tensors.items():
+            file.seek(8 + len(text) + offsets[name])
+            values = tensor.load().cpu().contiguous()
+            if tensor.nbytes:
+                file.write(
+                    values.view(-1)
+                    .as_strided((values.numel(),), (1,))
+                    .view(torch.uint8)
+                    .numpy()
+                    .data
+                )
+            done += tensor.nbytes
+            if progress:
+                progress(done, total)

@@ -1,0 +1,49 @@
+"""Show what a checkpoint holds, and check its INT8 layers."""
+
+import argparse
+import json
+import math
+from collections import defaultdict
+
+from ..checkpoint import Entry, Int8Layer, open_checkpoint
+from .common import add_source, size
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_source(parser)
+    parser.add_argument("--tensors", action="store_true", help="list every tensor")
+    parser.add_argument("--json", action="store_true", help="list every tensor, as JSON")
+
+
+def _kind(entry: Entry) -> str:
+    if not isinstance(entry, Int8Layer):
+        return str(entry.dtype).removeprefix("torch.")
+    layout = entry.layout
+    rotation = f"ConvRot {layout.convrot_groupsize}" if layout.convrot_groupsize else "no rotation"
+    scale = f"{layout.scale_groupsize} inputs" if layout.scale_groupsize else "row"
+    return f"INT8, {rotation}, a scale per {scale if entry.scale_shape else 'tensor'}"
+
+
+def run(options: argparse.Namespace) -> None:
+    checkpoint = open_checkpoint(options.source, options.legacy_convrot_groupsize)
+    for layer in checkpoint.int8_layers().values():
+        layer.load()  # checks the scales; the codes are only mapped
+    entries = checkpoint.entries
+    if options.json:
+        listing = {
+            name: {"kind": _kind(e), "shape": e.shape, "bytes": e.nbytes}
+            for name, e in entries.items()
+        }
+        print(json.dumps(listing, indent=1))
+        return
+    kinds = defaultdict(list)
+    for name, entry in entries.items():
+        kinds[_kind(entry)].append(entry)
+        if options.tensors:
+            print(f"{name}  {list(entry.shape)}  {_kind(entry)}")
+    print(f"{checkpoint.path}: {len(entries)} tensors, {len(checkpoint.int8_layers())} INT8 layers")
+    for kind, group in sorted(kinds.items()):
+        values = sum(math.prod(entry.shape) for entry in group)
+        print(
+            f"{len(group):6} tensors {values:16,} values {size(sum(e.nbytes for e in group)):>8}  {kind}"
+        )

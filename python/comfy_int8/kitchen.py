@@ -1,0 +1,134 @@
+"""Serves comfy-kitchen's INT8 calls, so that every INT8 model in ComfyUI runs on our kernels."""
+
+from collections.abc import Callable, Mapping
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .ops import backends, checks
+
+NAME = "comfy_int8"
+_DTYPE_CODES = (torch.float32, torch.float16, torch.bfloat16)
+Arguments = Mapping[str, Any]
+
+
+def _linear_call(given: Arguments) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """comfy-kitchen's keywords as the arguments of our operator."""
+    act = None if given.get("input_act") == "none" else given.get("input_act")
+    residual = given.get("residual")
+    return (
+        given["weight_scale"].reshape(-1),
+        given.get("bias"),
+        given.get("convrot_groupsize", 256) if given.get("convrot") else 0,
+        given.get("input_act_weight") if act == "rms_norm" else None,
+        residual,
+        None if residual is None else given.get("residual_scale"),
+    ), {
+        "out_dtype": given.get("out_dtype") or torch.bfloat16,
+        "input_act": act,
+        "norm_eps": given.get("input_act_eps") or 0.0,
+    }
+
+
+def _int8_linear(**given: Any) -> Tensor:
+    rest, options = _linear_call(given)
+    return torch.ops.int8.linear(given["x"], given["weight"], *rest, **options)
+
+
+def _check_linear(given: Arguments) -> None:
+    (scale, *rest), options = _linear_call(given)
+    checks.check_multi_linear(given["x"], [given["weight"]], [scale], *rest, **options)
+
+
+def _dequantize(
+    q: Tensor, scale: Tensor, output_dtype_code: int, group_size: int = 0, **_: Any
+) -> Tensor:
+    return torch.ops.int8.dequantize(
+        q, scale, group_size, out_dtype=_DTYPE_CODES[output_dtype_code]
+    )
+
+
+def _check_dequantize(given: Arguments) -> None:
+    scale = given["scale"]
+    # comfy-kitchen spreads any other shape over the columns.
+    if scale.numel() != 1 and scale.shape[1:] != (1,):
+        raise RuntimeError(f"scale must be a scalar or [N, 1], got {list(scale.shape)}")
+    checks.check_dequantize(given["q"], scale, given.get("group_size", 0))
+
+
+def _embedding(q: Tensor, scale: Tensor, indices: Tensor, **given: Any) -> Tensor:
+    rows = indices.reshape(-1)
+    scale = scale if scale.numel() == 1 else scale.index_select(0, rows)
+    return _dequantize(q.index_select(0, rows), scale, **given).view(*indices.shape, q.shape[1])
+
+
+def _quantize(weight: Tensor, group_size: int, **_: Any) -> tuple[Tensor, Tensor]:
+    return torch.ops.int8.quantize(weight, group_size)
+
+
+def _check_quantize(given: Arguments) -> None:
+    checks.check_quantize(given["weight"], given["group_size"])
+
+
+# For each call: what serves it, what checks it, and the keywords that those two understand.
+_DEQUANTIZE_KEYS = "q scale group_size output_dtype_code"
+_CALLS: dict[str, tuple[Callable[..., Any], Callable[[Arguments], None], str]] = {
+    "int8_linear": (
+        _int8_linear,
+        _check_linear,
+        "x weight weight_scale bias out_dtype convrot convrot_groupsize input_act "
+        "input_act_weight input_act_eps residual residual_scale",
+    ),
+    "dequantize_int8_simple_dtype": (_dequantize, _check_dequantize, _DEQUANTIZE_KEYS),
+    "dequantize_int8_convrot_weight_dtype": (_dequantize, _check_dequantize, _DEQUANTIZE_KEYS),
+    "dequantize_int8_embedding": (_embedding, _check_dequantize, _DEQUANTIZE_KEYS + " indices"),
+    "quantize_int8_convrot_weight": (_quantize, _check_quantize, "weight group_size"),
+}
+
+
+def _objection(check: Callable[[Arguments], None], known: set[str], given: Arguments) -> str | None:
+    """Why a call is left to the next back end, if it is."""
+    for key, value in given.items():
+        if isinstance(value, Tensor) and not value.is_cpu:
+            return f"{key} is on {value.device}"
+        if key not in known and (isinstance(value, Tensor) or value):
+            return f"{key} is not supported"
+    try:
+        check(given)
+    except (RuntimeError, KeyError) as error:
+        return str(error)
+    return None
+
+
+def register_kitchen_backend(enabled: bool = True) -> bool:
+    """Puts our kernels first in comfy-kitchen's list, or with `enabled=False` turns them off.
+
+    Returns whether they now serve. They do not without the native library.
+    """
+    from comfy_kitchen.constraints import FunctionConstraints, ValidationResult
+    from comfy_kitchen.registry import registry
+
+    if not enabled or backends()[0] == "torch":
+        registry.disable(NAME)
+        return False
+
+    def constraints(check: Callable[[Arguments], None], keywords: str) -> Any:
+        known = set(keywords.split())
+
+        def rule(given: Arguments) -> Any:
+            why = _objection(check, known, given)
+            return ValidationResult.fail(NAME, why) if why else ValidationResult.ok()
+
+        return FunctionConstraints(call_rules=(rule,))
+
+    registry.register(
+        NAME,
+        SimpleNamespace(**{name: serve for name, (serve, *_) in _CALLS.items()}),
+        {name: constraints(check, keywords) for name, (_, check, keywords) in _CALLS.items()},
+    )
+    registry.enable(NAME)
+    # The order differs between releases and platforms, and has no public reader.
+    registry.set_priority([NAME, *(name for name in registry._priority if name != NAME)])
+    return True

@@ -1,0 +1,90 @@
+"""Breeze's text encoder: a bidirectional T5Gemma 2, and the projection to the backbone's width."""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ..config import Config
+from ..transformer import UNLIMITED, Attention, Layer, Sizes, Transformer, rope_frequencies
+from ..weights import Weights, frozen
+
+
+class GemmaLayer(Layer):
+    """Each branch has a norm before and after it, and every norm's weight is stored less one."""
+
+    def __init__(self, weights: Weights, attention: Attention) -> None:
+        super().__init__()
+        hidden, inner = attention.sizes.hidden, attention.sizes.intermediate
+        self.attention = attention
+        self.gate_up = (weights / "mlp").linears(hidden, gate_proj=inner, up_proj=inner)
+        self.down = weights.linear("mlp.down_proj", hidden, inner)
+        self.before_attention, self.after_attention, self.before_mlp, self.after_mlp = (
+            frozen(weights.float32(f"{name}_layernorm.weight", hidden) + 1)
+            for name in ("pre_self_attn", "post_self_attn", "pre_feedforward", "post_feedforward")
+        )
+
+    def forward(self, x: Tensor, cache: Tensor, rope: Tensor, starts: Tensor) -> Tensor:
+        eps = self.attention.sizes.eps
+        qkv = self.attention.qkv(
+            x, input_act="rms_norm", norm_weight=self.before_attention, norm_eps=eps
+        )
+        y = self.attention.out(self.attention(qkv, cache, rope, starts))
+        x = x + F.rms_norm(y, y.shape[-1:], self.after_attention, eps)
+        pair = self.gate_up(x, input_act="rms_norm", norm_weight=self.before_mlp, norm_eps=eps)
+        y = self.down(pair, input_act="geglu_tanh")
+        return x + F.rms_norm(y, y.shape[-1:], self.after_mlp, eps)
+
+
+def _layers(weights: Weights, config: Config, sizes: Sizes) -> list[GemmaLayer]:
+    config.choice("hidden_activation", "gelu_pytorch_tanh")
+    reach = config.integer("sliding_window")
+    windows = {
+        "full_attention": (UNLIMITED, UNLIMITED),
+        "sliding_attention": ((reach - 1) // 2, reach // 2),
+    }
+    kinds = config.values.get("layer_types")
+    if (
+        not isinstance(kinds, list)
+        or len(kinds) != sizes.layers
+        or any(k not in [*windows] for k in kinds)
+    ):
+        raise config.error("layer_types", f"{sizes.layers} of {' and '.join(windows)}")
+    frequencies = {
+        kind: rope_frequencies(config.section("rope_parameters").section(kind), sizes.head_dim)
+        for kind in set(kinds)
+    }
+    scale = config.number("query_pre_attn_scalar") ** -0.5
+
+    def layer(source: Weights, kind: str) -> GemmaLayer:
+        attention = Attention(
+            source / "self_attn", sizes, frequencies[kind], windows[kind], 1, scale
+        )
+        return GemmaLayer(source, attention)
+
+    return [layer(weights / f"layers.{i}", kind) for i, kind in enumerate(kinds)]
+
+
+class TextEncoder(nn.Module):
+    def __init__(self, weights: Weights, config: Config, width: int) -> None:
+        super().__init__()
+        sizes, own = Sizes.read(config), weights / "text_encoder"
+        # Not a parameter: a text touches few of its 600 MB, so it stays a map on every device.
+        self.table = own.stored("embed_tokens.weight", None, sizes.hidden)
+        self.end_of_image = own.float32("embed_tokens.eoi_embedding", sizes.hidden)
+        self.end_of_image_id = config.integer("eoi_token_index", 0)
+        self.transformer = Transformer(_layers(own, config, sizes))
+        self.norm = frozen(own.float32("norm.weight", sizes.hidden) + 1)
+        self.projection = weights.linear("text_encoder_proj", width, sizes.hidden)
+
+    def states(self, ids: Sequence[int]) -> Tensor:
+        """One segment, [tokens, hidden], after the final norm."""
+        index, sizes = torch.tensor(ids), self.transformer.sizes
+        x = self.table[index].float() * sizes.hidden**0.5
+        x[index == self.end_of_image_id] = self.end_of_image
+        x = self.transformer(x.to(self.norm.device)[None])[0]
+        return F.rms_norm(x, x.shape[-1:], self.norm, sizes.eps)
+
+    def forward(self, ids: Sequence[int]) -> Tensor:
+        return self.projection(self.states(ids))

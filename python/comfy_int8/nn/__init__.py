@@ -1,0 +1,6 @@
+"""INT8 layers inside ordinary PyTorch models."""
+
+from .linear import Int8Linear
+from .models import load_model, quantize_model, save_model
+
+__all__ = ["Int8Linear", "load_model", "quantize_model", "save_model"]
