@@ -7,14 +7,14 @@ import argparse
 import json
 import statistics
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from comfy_int8 import _probes, backends  # type: ignore[attr-defined]
 from comfy_int8.bench.peers import OURS, PREPACKED, peers
-from comfy_int8.bench.timing import describe_machine, race
+from comfy_int8.bench.timing import Job, describe_machine, memory_readers, peak_multiplier, race
 
 # [N, K] of every quantised layer.
 SHAPES = {
@@ -28,16 +28,19 @@ ROWS = (1, 2, 4, 8, 16, 32, 64, 256, 1024, 4096)
 BANDS = {"up to 4": (1, 4), "5 to 64": (5, 64), "above 64": (65, 1 << 30)}
 COLD_ROWS = 16
 MB = 1 << 20
+PROBE_BYTES = 64 * MB
 
 
-def measure_shape(n: int, k: int, options: argparse.Namespace, memory: Any) -> list[dict[str, Any]]:
+def measure_shape(n: int, k: int, options: argparse.Namespace) -> list[dict[str, Any]]:
     w, rotation = torch.randn(n, k), 256 if k % 256 == 0 else 64
     chosen = {name: peer for name, peer in peers().items() if name == OURS or name in options.peers}
-    threads, results = torch.get_num_threads(), []
+    results = []
     layers: dict[str, Any] = {}
+    count = -(-PROBE_BYTES // (n * k))
+    readers = memory_readers(lambda: [copy.weight for copy in islice(layers[OURS].copies, count)])
     for m in options.rows:
         cold, x = options.cold_mb * MB if m <= COLD_ROWS else 0, torch.randn(m, k)
-        jobs = {}
+        jobs: dict[str, Job] = {}
         for name, peer in chosen.items():
             # oneDNN's layer keeps a plan for the first M that it sees, so each M gets new ones.
             if name not in layers or name == "onednn" or not cold:
@@ -45,22 +48,10 @@ def measure_shape(n: int, k: int, options: argparse.Namespace, memory: Any) -> l
             jobs[name] = partial(layers[name], x.to(peer.input_dtype))
         for _ in range(cold // (n * k) if "onednn" in jobs else 0):
             jobs["onednn"]()
-        rates: list[float] = []
-        if m <= 2:  # the limit, taken in the same turns, as the best of 1, 2 and 4 streams
-            parts = iter(memory[i % len(memory)] for i in range(1 << 30))
-            by_streams: dict[int, list[float]] = {1: [], 2: [], 4: []}
-
-            def probe(parts: Any = parts, by_streams: dict[int, list[float]] = by_streams) -> None:
-                for streams, found in by_streams.items():
-                    found.append(_probes.read_bandwidth(next(parts), threads, streams))
-
-            jobs["probe"] = partial(probe)
-        seconds = race(jobs, options.seconds)
-        if seconds.pop("probe", None):
-            rates = [statistics.median(found) for found in by_streams.values()]
-        results.append(
-            {"m": m, "n": n, "k": k, "seconds": seconds, "bandwidth": max(rates, default=None)}
-        )
+        limits = readers if m <= 2 else {}  # timed in the same turns
+        seconds = race(jobs | limits, options.seconds)
+        bandwidth = max((count * n * k / seconds.pop(name) for name in limits), default=None)
+        results.append({"m": m, "n": n, "k": k, "seconds": seconds, "bandwidth": bandwidth})
         ours = seconds[OURS]
         others = "  ".join(
             f"{name} {time / ours:5.2f}x" for name, time in seconds.items() if name != OURS
@@ -119,15 +110,15 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=0.5, help="for each shape and M")
     parser.add_argument("--json", type=Path)
     options = parser.parse_args()
-    peak = _probes.peak_operations(backends()[0], torch.get_num_threads())
+    job, operations = peak_multiplier()
+    peak = operations / race({"peak": job}, 1)["peak"]
     print(f"{describe_machine()}, INT8 peak {peak / 1e9:.0f} GOPS")
-    memory = torch.ones(16, 64 * MB, dtype=torch.int8).numpy()
     with torch.inference_mode():
         results = [
             result
             for model in options.models
             for n, k in SHAPES[model]
-            for result in measure_shape(n, k, options, memory)
+            for result in measure_shape(n, k, options)
         ]
     summarize(results)
     if options.json:

@@ -13,6 +13,10 @@ inline constexpr int64_t kLanes = 16;       // floats in a vector, on every inst
 inline constexpr int64_t kBlockRows = 16;   // weight rows that share one epilogue
 inline constexpr int64_t kRowPadding = 64;  // scratch rows are zero-filled to a multiple of this
 
+// The dot form cuts a weight into this many stripes of rows, and a tile takes one row from each.
+// Memory then sees a few long sequential streams, which is how it is read fastest.
+inline constexpr int kStripes = 4;
+
 // Prepared activations: tokens [first, first + count) of the call.
 struct Tokens {
   const char* data = nullptr;  // dot form: rows of codes or floats; panel form: one panel
@@ -23,7 +27,8 @@ struct Tokens {
   int64_t count = 0;
 };
 
-// Weight rows [begin, end), whose results go to output columns from `column + begin`.
+// Rows [begin, end) of a weight or, in the dot form, of each of its stripes. The weight's first row
+// gives output column `column`.
 struct WeightRows {
   const Weight* weight = nullptr;
   int64_t begin = 0;

@@ -97,15 +97,16 @@ class Slab {
   int64_t count_ = 0;
 };
 
-// Each weight is cut into runs of `size` rows; this finds run number `index` among them all.
-WeightRows find_rows(const std::vector<Weight>& weights, int64_t size, int64_t index) {
+// Each weight is cut into runs of rows; this finds run number `index` among them all.
+WeightRows find_rows(const std::vector<Weight>& weights, const Plan& plan, int64_t index) {
   const Weight* weight = weights.data();
   int64_t column = 0;
-  for (; index >= ceil_div(weight->n, size); ++weight) {
-    index -= ceil_div(weight->n, size);
+  for (; index >= plan.row_tasks(weight->n); ++weight) {
+    index -= plan.row_tasks(weight->n);
     column += weight->n;
   }
-  return {weight, index * size, lesser(weight->n, (index + 1) * size), column};
+  const int64_t begin = index * plan.task_rows;
+  return {weight, begin, lesser(plan.stripe_rows(weight->n), begin + plan.task_rows), column};
 }
 
 }  // namespace
@@ -119,7 +120,7 @@ void linear(const Context& context, const Linear& problem) {
 
   const Plan plan = plan_linear(backend, shape, context.pool.threads);
   int64_t row_tasks = 0;
-  for (const Weight& weight : problem.weights) row_tasks += ceil_div(weight.n, plan.task_rows);
+  for (const Weight& weight : problem.weights) row_tasks += plan.row_tasks(weight.n);
   Scratch scratch;
   Slab slab(context, problem, plan, scratch);
   const Arrays<int32_t> offsets = scratch.arrays<int32_t>(
@@ -129,7 +130,7 @@ void linear(const Context& context, const Linear& problem) {
     slab.prepare(first, lesser(plan.slab_tokens, shape.m - first));
     const int64_t token_tasks = ceil_div(slab.batches(), plan.task_batches);
     const auto multiply = [&](int64_t task, int64_t worker) {
-      const WeightRows rows = find_rows(problem.weights, plan.task_rows, task / token_tasks);
+      const WeightRows rows = find_rows(problem.weights, plan, task / token_tasks);
       const int64_t begin = task % token_tasks * plan.task_batches;
       for (int64_t i = begin; i < lesser(begin + plan.task_batches, slab.batches()); ++i) {
         if (plan.form == Form::kPanel) {

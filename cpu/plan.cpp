@@ -8,11 +8,11 @@ namespace int8::cpu {
 namespace {
 
 // Tuned on Zen 5 with benchmarks/linear.py.
-constexpr int64_t kSlabBytes = 2 << 20;      // prepared tokens stay in the last-level cache
-constexpr int64_t kDotTaskBytes = 64 << 10;  // a few microseconds of reading
-constexpr int64_t kPanelTaskRows = 128;      // repays bringing a panel into L2
-constexpr int64_t kWorkerBytes = 48 << 10;   // of weights at M = 1: repays waking a thread
-constexpr int64_t kTasksPerWorker = 8;       // so that the last task is a small part of the whole
+constexpr int64_t kSlabBytes = 2 << 20;       // prepared tokens stay in the last-level cache
+constexpr int64_t kDotTaskBytes = 128 << 10;  // a few microseconds of reading
+constexpr int64_t kPanelTaskRows = 128;       // repays bringing a panel into L2
+constexpr int64_t kWorkerBytes = 48 << 10;    // of weights at M = 1: repays waking a thread
+constexpr int64_t kTasksPerWorker = 8;        // so that the last task is a small part of the whole
 
 Form choose_form(const Backend& backend, const Shape& shape) {
   if (shape.weight_dtype != DType::kInt8) return Form::kFloat;
@@ -45,11 +45,13 @@ Plan plan_linear(const Backend& backend, const Shape& shape, int64_t threads) {
 
   const int64_t batches = plan.slab_tokens / plan.batch_tokens;
   const int64_t wanted = plan.workers == 1 ? 1 : plan.workers * kTasksPerWorker;
-  const int64_t rows = panels || batches > 1 ? kPanelTaskRows : kDotTaskBytes / row_bytes;
-  const int64_t balanced = ceil_div(shape.n, ceil_div(wanted, batches));
-  plan.task_rows = even_part(shape.n, lesser(rows, balanced), kBlockRows);
-  const int64_t row_tasks = ceil_div(shape.n, plan.task_rows);
-  plan.task_batches = std::clamp<int64_t>(batches * row_tasks / wanted, 1, batches);
+  const int64_t n = plan.stripe_rows(shape.n);
+  const int64_t dot_rows = greater(kBlockRows, kDotTaskBytes / kStripes / row_bytes);
+  const int64_t rows =
+      lesser(panels ? kPanelTaskRows : dot_rows, ceil_div(n, ceil_div(wanted, batches)));
+  // The dot form takes part of a block where whole ones would leave threads idle.
+  plan.task_rows = even_part(n, rows, panels || rows >= kBlockRows ? kBlockRows : 1);
+  plan.task_batches = std::clamp<int64_t>(batches * plan.row_tasks(shape.n) / wanted, 1, batches);
   return plan;
 }
 

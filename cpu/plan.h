@@ -16,7 +16,7 @@ struct Shape {
 };
 
 // The tokens are prepared a slab at a time, and a slab is cut into batches: what one kernel call
-// takes. A task multiplies `task_rows` weight rows by `task_batches` batches.
+// takes. A task multiplies `task_rows` rows of each stripe by `task_batches` batches.
 struct Plan {
   Form form = Form::kDot;
   int64_t workers = 1;
@@ -24,6 +24,11 @@ struct Plan {
   int64_t batch_tokens = 0;
   int64_t task_rows = 0;
   int64_t task_batches = 0;
+
+  [[nodiscard]] int64_t stripe_rows(int64_t n) const {
+    return form == Form::kPanel ? n : ceil_div(n, kStripes);
+  }
+  [[nodiscard]] int64_t row_tasks(int64_t n) const { return ceil_div(stripe_rows(n), task_rows); }
 };
 
 Plan plan_linear(const Backend& backend, const Shape& shape, int64_t threads);

@@ -4,6 +4,7 @@
 #include <sstream>
 
 #include "cpu/dispatch.h"
+#include "csrc/gated_layers.h"
 #include "csrc/operators.h"
 #include "schemas.h"
 
@@ -36,6 +37,7 @@ bool register_operators() noexcept {
   std::istringstream lines(kSchemas);
   for (std::string line; std::getline(lines, line);) aoti_torch_library_def(schemas, line.c_str());
 
+  aoti_torch_library_def(schemas, kGatedLayersSchema);
   aoti_torch_library_def(schemas, "_cpu_backends(bool usable) -> str[]");
   aoti_torch_library_def(schemas, "_cpu_backend(str? name=None) -> str");
   torch_library_impl(schemas, "_cpu_backends", TORCH_BOX(&cpu_backends), TORCH_ABI_VERSION);
@@ -48,6 +50,7 @@ bool register_operators() noexcept {
   torch_library_impl(kernels, "quantize", TORCH_BOX(&quantize), TORCH_ABI_VERSION);
   torch_library_impl(kernels, "dequantize", TORCH_BOX(&dequantize), TORCH_ABI_VERSION);
   torch_library_impl(kernels, "_attention", TORCH_BOX(&attention), TORCH_ABI_VERSION);
+  torch_library_impl(kernels, "_gated_layers", TORCH_BOX(&gated_layers), TORCH_ABI_VERSION);
   return true;
 }
 

@@ -3,6 +3,7 @@
 #include "cpu/dispatch.h"
 #include "cpu/operators.h"
 #include "csrc/checks.h"
+#include "csrc/torch_pool.h"
 
 namespace int8 {
 namespace {
@@ -10,10 +11,7 @@ namespace {
 cpu::Context cpu_context() {
   const cpu::Backend* backend = cpu::active_backend();
   STD_TORCH_CHECK(backend != nullptr, "no CPU back end passed its known-answer test");
-  const auto run = [](int64_t count, cpu::ThreadPool::Job job, void* context) {
-    TORCH_ERROR_CODE_CHECK(torch_parallel_for(0, count, 1, job, context));
-  };
-  return {*backend, {torch::stable::get_num_threads(), run}};
+  return {*backend, torch_pool()};
 }
 
 cpu::Matrix optional_rows(Inputs& inputs, std::string_view name, const OptionalTensor& tensor,

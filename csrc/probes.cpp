@@ -3,11 +3,10 @@
 #include <pybind11/stl.h>
 
 #include <atomic>
-#include <chrono>
-#include <thread>
 
 #include "cpu/dispatch.h"
 #include "cpu/plan.h"
+#include "csrc/torch_pool.h"
 
 namespace int8 {
 namespace {
@@ -21,44 +20,33 @@ const cpu::Backend& find(const std::string& name) {
   throw py::value_error("this CPU has no back end named " + name);
 }
 
-// The seconds that `threads` threads take to run body(thread), once all have started.
-template <class F>
-double seconds(int64_t threads, const F& body) {
-  if (threads < 1) throw py::value_error("threads must be at least 1");
-  const py::gil_scoped_release release;
-  std::atomic<int64_t> ready = 0;
-  const auto run = [&](int64_t thread) {
-    for (++ready; ready < threads;) std::this_thread::yield();
-    const auto start = std::chrono::steady_clock::now();
-    body(thread);
-    return start;
-  };
-  std::vector<std::thread> others;
-  for (int64_t thread = 1; thread < threads; ++thread) others.emplace_back(run, thread);
-  const auto start = run(0);
-  for (std::thread& other : others) other.join();
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-}
-
-double read_bandwidth(const py::buffer& memory, int64_t threads, int64_t streams) {
-  const py::buffer_info info = memory.request();
-  if (info.ndim != 1 || info.strides[0] != 1 || streams < 1 || streams > 8) {
-    throw py::value_error("memory must be dense bytes, and streams from 1 to 8");
+// Each buffer is an address and a size, and the caller keeps it alive.
+void read_memory(const std::vector<std::pair<uintptr_t, int64_t>>& buffers, int64_t streams) {
+  if (streams < 1 || streams > 8) throw py::value_error("streams must be from 1 to 8");
+  constexpr int64_t kTaskBytes = 1 << 20;
+  std::vector<std::pair<const char*, int64_t>> tasks;
+  for (const auto& [address, bytes] : buffers) {
+    const auto* data = reinterpret_cast<const char*>(address);  // NOLINT(performance-no-int-to-ptr)
+    for (int64_t at = 0; at < bytes; at += kTaskBytes) {
+      tasks.emplace_back(data + at, cpu::lesser(kTaskBytes, bytes - at));
+    }
   }
   const cpu::Backend& backend = *cpu::supported_backends().front();
-  const double time = seconds(threads, [&](int64_t thread) {
-    const int64_t share = info.size / threads;
-    backend.read_memory(static_cast<const char*>(info.ptr) + thread * share, share, streams);
-  });
-  return static_cast<double>(info.size) / time;
+  const cpu::ThreadPool pool = torch_pool();
+  cpu::for_each_task(pool, pool.threads, static_cast<int64_t>(tasks.size()),
+                     [&](int64_t task, int64_t) {
+                       backend.read_memory(tasks[task].first, tasks[task].second, streams);
+                     });
 }
 
-double peak_operations(const std::string& name, int64_t threads) {
+int64_t multiply_in_registers(const std::string& name) {
   const cpu::Backend& backend = find(name);
+  const cpu::ThreadPool pool = torch_pool();
   std::atomic<int64_t> operations = 0;
-  const double time =
-      seconds(threads, [&](int64_t) { operations += backend.multiply_in_registers(4'000'000); });
-  return static_cast<double>(operations) / time;
+  cpu::for_each_task(pool, pool.threads, 16 * pool.threads, [&](int64_t, int64_t) {
+    operations += backend.multiply_in_registers(20'000);
+  });
+  return operations;
 }
 
 py::dict plan(const std::string& name, int64_t m, int64_t n, int64_t k, int64_t threads) {
@@ -76,10 +64,11 @@ py::dict plan(const std::string& name, int64_t m, int64_t n, int64_t k, int64_t 
 
 PYBIND11_MODULE(_probes, module) {
   using pybind11::arg;
-  module.def("read_bandwidth", int8::read_bandwidth, arg("memory"), arg("threads"), arg("streams"),
-             "Bytes a second, reading the buffer once with 1 to 8 streams on each thread.");
-  module.def("peak_operations", int8::peak_operations, arg("backend"), arg("threads"),
-             "Exact INT8 operations a second, on registers alone.");
+  module.def("read_memory", int8::read_memory, arg("buffers"), arg("streams"),
+             "Reads each (address, size) once, with 1 to 8 streams on each of PyTorch's threads.");
+  module.def(
+      "multiply_in_registers", int8::multiply_in_registers, arg("backend"),
+      "Runs exact INT8 instructions on each of PyTorch's threads; returns the operation count.");
   module.def("plan", int8::plan, arg("backend"), arg("m"), arg("n"), arg("k"), arg("threads"),
              "How a back end cuts up an INT8 product of this shape.");
 }

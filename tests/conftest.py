@@ -4,8 +4,10 @@ from pathlib import Path
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
+from random_breeze import write_folder
 
 import comfy_int8
+from comfy_int8.checkpoint import Recipe, convert, open_checkpoint
 from comfy_int8.ops.library import OPERATORS
 
 settings.register_profile(
@@ -59,3 +61,17 @@ def ops(request, fallback):
         comfy_int8.select_backend(request.param)
         yield torch.ops.int8
         comfy_int8.select_backend(NATIVE_BACKENDS[0])
+
+
+@pytest.fixture(scope="session")
+def tiny_breeze(tmp_path_factory):
+    """A folder with a tiny random Breeze, in BF16 and in INT8."""
+    folder = tmp_path_factory.mktemp("breeze")
+    source = open_checkpoint(write_folder(folder, full=False))
+    convert(source, folder / "model-int8-convrot.safetensors", Recipe())
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tts(tiny_breeze):
+    return comfy_int8.BreezeTTS.load(tiny_breeze, "cpu")

@@ -26,17 +26,16 @@ struct Lines {
 template <class V>
 class Block {
  public:
-  Block(const WeightRows& rows, int64_t first)
+  // The rows from `first` up to `end` or the weight's own end, which may leave none.
+  Block(const WeightRows& rows, int64_t first, int64_t end)
       : weight_(*rows.weight),
-        first_(first),
-        count_(lesser(kBlockRows, rows.end - first)),
-        column_(rows.column + first) {
-    // A short block repeats its last row, so that tiles need no tail; finish() drops the repeats.
-    for (int64_t i = 0; i < kBlockRows; ++i) rows_[i] = address(weight_.values, row_index(i));
-  }
+        first_(lesser(first, weight_.n - 1)),
+        count_(greater(0, lesser(kBlockRows, lesser(end, weight_.n) - first))),
+        column_(rows.column + first_) {}
 
   [[nodiscard]] int64_t count() const { return count_; }
-  [[nodiscard]] const char* const* rows(int64_t from) const { return rows_ + from; }
+  [[nodiscard]] const char* row(int64_t i) const { return address(weight_.values, row_index(i)); }
+  [[nodiscard]] const char* scales(int64_t i) const { return address(weight_.scale, row_index(i)); }
   [[nodiscard]] float scale(int64_t i, int64_t group) const {
     return weight_scale(weight_, row_index(i), group);
   }
@@ -46,6 +45,11 @@ class Block {
     if (weight_.groups > 1) return V::splat(1);
     if (weight_.scale.row_bytes == 0) return V::splat(scale(0, 0));
     return load<V>(address(weight_.scale, first_), DType::kFloat32, count_);
+  }
+
+  INT8_INLINE void prefetch_vectors(const Epilogue& epilogue) const {
+    if (weight_.scale.data != nullptr) INT8_PREFETCH(scales(kBlockRows - 1));
+    if (epilogue.bias.data != nullptr) INT8_PREFETCH(address(epilogue.bias, 0, column_ + count_));
   }
 
   // The lines of the output or the residual that finish() will touch: one a token, all far apart.
@@ -87,29 +91,13 @@ class Block {
   }
 
  private:
-  [[nodiscard]] int64_t row_index(int64_t i) const { return first_ + lesser(i, count_ - 1); }
+  // Past the end a row is repeated, so that tiles need no tail; finish() drops the repeats.
+  [[nodiscard]] int64_t row_index(int64_t i) const { return lesser(first_ + i, weight_.n - 1); }
 
   const Weight& weight_;
   int64_t first_;
   int64_t count_;
   int64_t column_;
-  const char* rows_[kBlockRows];
 };
-
-// Walks through the weights that the next tile will read, while this tile computes. Spreading the
-// requests evenly keeps memory busy all the time, which the hardware's own prefetcher does not.
-struct Lookahead {
-  const char* next;
-  int64_t step;
-};
-
-template <int Requests>
-static INT8_INLINE void advance(Lookahead& lookahead) {
-  INT8_UNROLL
-  for (int i = 0; i < Requests; ++i) {
-    INT8_PREFETCH(lookahead.next);
-    lookahead.next += lookahead.step;
-  }
-}
 
 }  // namespace int8::cpu

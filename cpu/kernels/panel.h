@@ -135,7 +135,8 @@ void panel_block(const Block<typename Isa::Vec>& block, const Weight& weight, co
   const int64_t groups = weight.groups;
   const int64_t run = weight.k / groups;
   for (int64_t row = 0; row < kBlockRows; row += kRows) {
-    const char* const* rows = block.rows(row);
+    const char* rows[kRows];
+    for (int r = 0; r < kRows; ++r) rows[r] = block.row(row + r);
     if (!have_offsets) panel_offsets<Isa, kRows>(rows, run, groups, offsets + row);
     const char* next = *rows + kRows * weight.values.row_bytes;
     for (int64_t group = 0; group < groups; ++group) {
@@ -165,7 +166,7 @@ void panel_of_width(const WeightRows& rows, const Tokens& tokens, const Epilogue
   const bool grouped = rows.weight->groups > 1;
   PanelResults<Width> results;
   for (int64_t first = rows.begin; first < rows.end; first += kBlockRows) {
-    const Block<V> block(rows, first);
+    const Block<V> block(rows, first, rows.end);
     const V scales = block.final_scales();
     Lines lines[2] = {block.lines(epilogue.y, tokens.first, tokens.count),
                       block.lines(epilogue.residual, tokens.first, tokens.count)};

@@ -29,17 +29,17 @@ int64_t multiply_in_registers(int64_t rounds) {
   const char data[Isa::kBytes] = {1};
   auto w = Isa::dot_weights(Isa::load(data));
   typename Isa::Bytes codes = Isa::load(data);
-  typename Isa::Sums acc[kTokens][kDotRows] = {};
+  typename Isa::Sums acc[kTokens][kStripes] = {};
   for (int64_t round = 0; round < rounds; ++round) {
     INT8_UNROLL
-    for (int i = 0; i < kTokens * kDotRows; ++i) {
-      auto& sum = acc[i / kDotRows][i % kDotRows];
+    for (int i = 0; i < kTokens * kStripes; ++i) {
+      auto& sum = acc[i / kStripes][i % kStripes];
       Isa::hide(codes);
       sum = Isa::dot_add(sum, w, codes);
       Isa::hide(sum);
     }
   }
-  return rounds * kTokens * kDotRows * Isa::kBytes * 2;
+  return rounds * kTokens * kStripes * Isa::kBytes * 2;
 }
 
 }  // namespace int8::cpu

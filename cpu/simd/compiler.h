@@ -6,6 +6,7 @@
 #define INT8_INLINE_LAMBDA __attribute__((always_inline))
 #define INT8_NOINLINE __attribute__((noinline))
 #define INT8_UNROLL _Pragma("GCC unroll 32")
+#define INT8_KEEP_LOOP _Pragma("GCC unroll 1")  // so that it is vectorised
 #define INT8_PREFETCH(pointer) __builtin_prefetch(pointer, 0, 3)
 #define INT8_PREFETCH_L2(pointer) __builtin_prefetch(pointer, 0, 2)
 #else
@@ -13,6 +14,7 @@
 #define INT8_INLINE_LAMBDA
 #define INT8_NOINLINE
 #define INT8_UNROLL
+#define INT8_KEEP_LOOP
 #define INT8_PREFETCH(pointer) static_cast<void>(pointer)
 #define INT8_PREFETCH_L2(pointer) static_cast<void>(pointer)
 #endif

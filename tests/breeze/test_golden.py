@@ -19,7 +19,16 @@ MODES = {
     "dequant": ("model-int8-convrot.safetensors", "float"),
     "int8": ("model-int8-convrot.safetensors", "stored"),
 }
-CASES = ["plain", "design", "design_cfg", "clone", "clone_default_instruction", "direction_cfg", "eos", "penalty"]
+CASES = [
+    "plain",
+    "design",
+    "design_cfg",
+    "clone",
+    "clone_default_instruction",
+    "direction_cfg",
+    "eos",
+    "penalty",
+]
 
 
 @pytest.fixture(scope="module")

@@ -3,9 +3,10 @@
 import importlib.util
 import itertools
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -25,22 +26,34 @@ class Peer:
     weight_bytes: int = 1
     input_dtype: torch.dtype = torch.float32
 
-    def layer(self, w: Tensor, rotation: int, cold_bytes: int = 0) -> Layer:
+    def layer(self, w: Tensor, rotation: int, cold_bytes: int = 0) -> "Ring":
         """A layer that cycles through enough copies of the weight to fill `cold_bytes`."""
         make = self.prepare(w, rotation)
         count = max(1, -(-cold_bytes // (w.numel() * self.weight_bytes)))
-        copies = itertools.cycle([make() for _ in range(count)])
-        return lambda x: next(copies)(x)
+        return Ring(itertools.cycle([make() for _ in range(count)]))
+
+
+@dataclass(frozen=True)
+class Ring:
+    copies: Iterator[Any]
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return next(self.copies)(x)
+
+
+@dataclass(frozen=True, slots=True)
+class _Ours:
+    weight: Tensor
+    scale: Tensor
+    rotation: int
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return torch.ops.int8.linear(x, self.weight, self.scale, None, self.rotation)
 
 
 def _ours(w: Tensor, rotation: int) -> Callable[[], Layer]:
     codes, scale = torch.ops.int8.quantize(w, rotation)
-
-    def make() -> Layer:
-        weight, weight_scale = codes.clone(), scale.clone()
-        return lambda x: torch.ops.int8.linear(x, weight, weight_scale, None, rotation)
-
-    return make
+    return lambda: _Ours(codes.clone(), scale.clone(), rotation)
 
 
 def _kitchen(w: Tensor, rotation: int) -> Callable[[], Layer]:

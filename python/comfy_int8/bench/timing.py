@@ -1,10 +1,13 @@
 """Fair timing on a noisy machine, and the hardware's limits."""
 
+import importlib
 import platform
 import statistics
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -36,6 +39,34 @@ def race(jobs: Mapping[str, Job], seconds: float, min_rounds: int = 5) -> dict[s
         for name, job in jobs.items():
             samples[name].append(burst(job, calls[name]))
     return {name: statistics.median(times) for name, times in samples.items()}
+
+
+def _probes() -> Any:
+    try:
+        return importlib.import_module(".._probes", __package__)
+    except ImportError as error:
+        raise ImportError(
+            "the hardware probes are built only with pybind11 and Python's headers"
+        ) from error
+
+
+def memory_readers(next_tensors: Callable[[], Iterable[torch.Tensor]]) -> dict[str, Job]:
+    """Jobs that only read the dense CPU tensors that they are given. The fastest shows the limit.
+
+    They should read the very weights that are timed, since regions of memory differ in speed.
+    """
+    read = _probes().read_memory
+
+    def job(streams: int) -> None:
+        read([(tensor.data_ptr(), tensor.nbytes) for tensor in next_tensors()], streams)
+
+    return {f"{streams} streams": partial(job, streams) for streams in (1, 2, 4)}
+
+
+def peak_multiplier() -> tuple[Job, int]:
+    """A job that runs the back end's exact INT8 instructions flat out, and its operation count."""
+    job = partial(_probes().multiply_in_registers, backends()[0])
+    return job, job()
 
 
 def describe_machine() -> str:

@@ -3,10 +3,12 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 
 import torch
 from torch import Tensor, nn
 
+from ..ops import backends
 from .config import Config
 from .weights import Weights, frozen
 
@@ -99,7 +101,7 @@ class Cache:
     def __init__(self, memory: Tensor, ropes: Sequence[Tensor]) -> None:
         self.memory = memory  # [layers, sequences, 2, kv_heads, capacity, head_dim]
         self.ropes = ropes
-        self.layers = list(zip(memory, ropes, strict=True))
+        self.layers = memory.unbind()
 
     def __getitem__(self, sequences: slice) -> "Cache":
         return Cache(self.memory[:, sequences], self.ropes)
@@ -171,9 +173,52 @@ class Transformer(nn.Module):
         cache = cache or self.new_cache(*x.shape[:2])
         if isinstance(starts, int):
             starts = torch.full((len(x),), starts, device=x.device)
-        for layer, (memory, rope) in zip(self.layers, cache.layers, strict=True):
+        return self.run(x, cache, starts)
+
+    def run(self, x: Tensor, cache: Cache, starts: Tensor) -> Tensor:
+        for layer, memory, rope in zip(self.layers, cache.layers, cache.ropes, strict=True):
             x = layer(x, memory, rope, starts)
         return x
+
+
+class GatedTransformer(Transformer):
+    """On the native CPU kernels, layers that are all INT8 or all float run as one operator call."""
+
+    def __init__(self, layers: Sequence[GatedLayer]) -> None:
+        super().__init__(layers)
+        self._arguments = _stack_arguments(layers) if backends()[0] != "torch" else None
+
+    def run(self, x: Tensor, cache: Cache, starts: Tensor) -> Tensor:
+        if not (self._arguments and x.is_cpu):
+            return super().run(x, cache, starts)
+        return torch.ops.int8._gated_layers.default(
+            x, cache.layers, starts, cache.ropes[0], *self._arguments
+        )
+
+
+def _stack_arguments(layers: Sequence[GatedLayer]) -> tuple[object, ...] | None:
+    """What `_gated_layers` takes. A parameter stays the same object when its module is moved."""
+
+    def present(*names: str) -> list[Tensor]:
+        return [t for layer in layers for t in attrgetter(*names)(layer) if t is not None]
+
+    products = [
+        product.operands()
+        for layer in layers
+        for product in (layer.attention.qkv, layer.attention.out, layer.gate_up, layer.down)
+    ]
+    weights, scales = ([tensor for calls in products for tensor in calls[0][i]] for i in (0, 1))
+    if any(len(calls) > 1 for calls in products) or len(scales) not in (0, len(weights)):
+        return None
+    return (
+        weights,
+        scales,
+        [calls[0][2] for calls in products],
+        present("attention_norm", "mlp_norm"),
+        present("attention.q_norm", "attention.k_norm"),
+        present("attention_scale", "mlp_scale"),
+        *layers[0].attention.options,
+    )
 
 
 def gated_transformer(
@@ -193,4 +238,4 @@ def gated_transformer(
         attention = Attention(source / "self_attn", sizes, frequencies, window, offset)
         return GatedLayer(source, attention, layer_scales)
 
-    return Transformer([layer(weights / f"layers.{i}") for i in range(sizes.layers)])
+    return GatedTransformer([layer(weights / f"layers.{i}") for i in range(sizes.layers)])

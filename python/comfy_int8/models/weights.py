@@ -61,18 +61,18 @@ class Projection(nn.Module):
                     self.register_parameter(scales[-1], frozen(matrix.scale))
             self.calls.append((weights, scales, rotation))
 
-    def forward(self, x: Tensor, **fused: Any) -> Tensor:
-        held = self._parameters
-        parts = [
-            torch.ops.int8.multi_linear.default(
-                x,
-                [held[n] for n in weights],
-                [held[n] for n in scales],
-                self.bias,
-                rotation,
-                **fused,
-            )
+    def operands(self) -> list[tuple[list[Tensor], list[Tensor], int]]:
+        """The weights, scales and rotation of each call."""
+        held: dict[str, Any] = self._parameters
+        return [
+            ([held[n] for n in weights], [held[n] for n in scales], rotation)
             for weights, scales, rotation in self.calls
+        ]
+
+    def forward(self, x: Tensor, **fused: Any) -> Tensor:
+        parts = [
+            torch.ops.int8.multi_linear.default(x, weights, scales, self.bias, rotation, **fused)
+            for weights, scales, rotation in self.operands()
         ]
         return parts[0] if len(parts) == 1 else torch.cat(parts, dim=-1)
 

@@ -1,0 +1,79 @@
+"""Runs in ComfyUI's Python: makes a tiny Flux, converts it, and loads each file with stock code.
+
+Prints each kind of file's error against the float model, or the exception that refused it.
+"""
+
+import json
+import sys
+from pathlib import Path
+
+import torch
+from safetensors.torch import save_file
+
+sys.path[:0] = [str(Path.cwd()), str(Path(__file__).parents[2] / "python")]
+folder = Path(sys.argv[1])
+
+
+def main():
+    from comfy.cli_args import args
+
+    args.cpu = True
+    import comfy.ldm.flux.model
+    import comfy.ops
+    import comfy.sd
+
+    import comfy_int8
+    from comfy_int8.checkpoint import Recipe, convert, open_checkpoint
+
+    torch.manual_seed(0)
+    sizes = {"in_channels": 16, "out_channels": 16, "vec_in_dim": 768, "context_in_dim": 64}
+    sizes |= {"hidden_size": 256, "mlp_ratio": 4.0, "num_heads": 2, "depth": 1, "patch_size": 2}
+    sizes |= {
+        "depth_single_blocks": 1,
+        "axes_dim": [16, 56, 56],
+        "theta": 10000,
+        "txt_ids_dims": [],
+    }
+    flux = comfy.ldm.flux.model.Flux(
+        **sizes, qkv_bias=True, guidance_embed=False, operations=comfy.ops.disable_weight_init
+    )
+    weights = {n: torch.randn_like(t) * t.shape[-1] ** -0.5 for n, t in flux.state_dict().items()}
+    inputs = (
+        torch.randn(1, 16, 8, 8),
+        torch.tensor([0.5]),
+        torch.randn(1, 5, 64),
+        torch.randn(1, 768),
+    )
+
+    def run(path):
+        with torch.inference_mode():
+            return comfy.sd.load_diffusion_model(str(path)).model.diffusion_model(*inputs)
+
+    def error(path):
+        return ((run(path) - expected).norm() / expected.norm()).item()
+
+    results = {}
+    for prefix in ("", "model.diffusion_model."):
+        source = folder / "float.safetensors"
+        save_file({prefix + name: tensor for name, tensor in weights.items()}, source)
+        expected = run(source)
+        for kind, recipe in (
+            ("convrot", Recipe()),
+            ("rows", Recipe(convrot_groupsize=0)),
+            ("groups", Recipe(scale_groupsize=64)),
+        ):
+            path = folder / f"{kind}.safetensors"
+            convert(open_checkpoint(source), path, recipe)
+            for ours in (False, True):
+                assert comfy_int8.register_kitchen_backend(ours) == ours
+                try:
+                    with torch.profiler.profile() as profile:
+                        found = error(path)
+                    assert any(event.name == "int8::linear" for event in profile.events()) == ours
+                except KeyError as refusal:
+                    found = repr(refusal)
+                results.setdefault(kind, []).append(found)
+    print(json.dumps(results))
+
+
+main()

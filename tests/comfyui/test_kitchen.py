@@ -1,0 +1,106 @@
+"""Against the real comfy-kitchen. `scripts/test` also runs this file on ComfyUI 0.33's release of it."""
+
+import inspect
+
+import comfy_kitchen
+import pytest
+import torch
+import torch.nn.functional as F
+from comfy_kitchen.registry import registry
+from comfy_kitchen.tensor import QuantizedTensor
+from helpers import relative_error
+
+from comfy_int8 import register_kitchen_backend
+
+kitchen = torch.ops.comfy_kitchen
+KEYWORDS = set(inspect.signature(comfy_kitchen.int8_linear).parameters)
+CODES, SCALE = torch.ops.int8.quantize(torch.randn(48, 256), 64)
+X = torch.randn(2, 5, 256)
+
+
+@pytest.fixture(autouse=True)
+def _registered():
+    assert register_kitchen_backend()
+    yield
+    register_kitchen_backend(False)
+
+
+def served(call):
+    """The result, and whether one of our operators made it."""
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        result = call()
+    return result, any(event.name.startswith("int8::") for event in profile.events())
+
+
+def linear(x=X, scale=SCALE, **more):
+    options = {"out_dtype": torch.float32, "convrot": True, "convrot_groupsize": 64} | more
+    if options.keys() - KEYWORDS:
+        pytest.skip(f"this comfy-kitchen has no {options.keys() - KEYWORDS}")
+    return comfy_kitchen.int8_linear(x, CODES, scale, **options)
+
+
+def through_a_quantized_tensor():
+    w = torch.linspace(-1, 1, 48 * 256).view(48, 256).mul(40).sin()
+    layout = {"is_weight": True, "per_channel": True, "convrot": True, "convrot_groupsize": 64}
+    return F.linear(X, QuantizedTensor.from_float(w, "TensorWiseINT8Layout", **layout))
+
+
+CALLS = {
+    "plain": lambda: linear(bias=X[0, 0, :48]),
+    "no rotation": lambda: linear(convrot=False, input_act="none"),
+    "scalar scale": lambda: linear(scale=SCALE[0, 0]),
+    "default dtype": lambda: linear(out_dtype=None),
+    "gelu": lambda: linear(input_act="gelu_tanh"),
+    "swiglu": lambda: linear(torch.cat((X, X.flip(0)), -1), input_act="swiglu"),
+    "norm": lambda: linear(input_act="rms_norm", input_act_weight=X[0, 0], input_act_eps=0.1),
+    "residual": lambda: linear(residual=X[..., :48], residual_scale=X[0, 0, :48]),
+    "quantized tensor": through_a_quantized_tensor,
+    "dequantize": lambda: kitchen.dequantize_int8_simple_dtype(CODES, SCALE, 1),
+    "dequantize rotated": lambda: kitchen.dequantize_int8_convrot_weight_dtype(CODES, SCALE, 64, 0),
+    "embedding": lambda: kitchen.dequantize_int8_embedding(
+        CODES, SCALE, torch.tensor([[3, 0, 3]]), 64, 0
+    ),
+    "quantize": lambda: torch.mul(*kitchen.quantize_int8_convrot_weight(X[0], 64)),
+}
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_serves_with_kitchens_own_result_until_turned_off(name):
+    actual, ours = served(CALLS[name])
+    assert ours
+    assert not register_kitchen_backend(False)
+    expected, ours = served(CALLS[name])
+    assert not ours
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    # Kitchen rotates by a dense product, so a code on a rounding tie may fall the other way.
+    assert relative_error(actual, expected) < 1e-3
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"input_act": "situ"},
+        {"a_later_keyword": 1},
+        {"a_later_tensor": torch.zeros(2)},
+        {"x": X.double()},
+        {"x": X.to("meta")},
+        {"weight": CODES.expand(2, -1, -1)},
+        {"bias": torch.zeros(1, 48)},
+        {"residual": torch.zeros(48), "residual_scale": torch.ones(48)},
+        {"convrot": True, "convrot_groupsize": 128},
+    ],
+)
+def test_declines_what_it_cannot_serve(change):
+    def accepts(**more):
+        call = {"x": X, "weight": CODES, "weight_scale": SCALE, "unset": None, **more}
+        return registry.validate_backend_for_call("comfy_int8", "int8_linear", call).success
+
+    assert accepts()
+    assert not accepts(**change)
+
+
+def test_registering_again_keeps_the_other_back_ends_in_order():
+    before = list(registry._priority)
+    register_kitchen_backend()
+    assert registry._priority == before
+    assert (before[0], before[-1]) == ("comfy_int8", "eager")

@@ -1,0 +1,12 @@
+import json
+import subprocess
+from pathlib import Path
+
+
+def test_stock_comfyui_reads_each_kind_of_file_correctly_or_refuses_it(comfyui, tmp_path):
+    command = [comfyui[1], Path(__file__).with_name("stock_loader.py"), tmp_path]
+    done = subprocess.run(command, cwd=comfyui[0], capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, done.stderr
+    results = json.loads(done.stdout.splitlines()[-1])
+    assert [0 < error < 0.03 for error in results["convrot"] + results["rows"]] == [True] * 8
+    assert ["int8_groupwise" in refusal for refusal in results["groups"]] == [True] * 4
