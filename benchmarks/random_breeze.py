@@ -3,6 +3,7 @@
 python benchmarks/random_breeze.py FOLDER
 """
 
+import itertools
 import json
 import math
 import sys
@@ -233,15 +234,27 @@ def _random(name: str, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tens
         return values.normal_(1, 0.1, generator=generator)
     fan_in = shape[1] if "codebooks_head" in name else math.prod(shape[1:])
     spread = 0.1 if len(shape) == 1 else fan_in**-0.5 * (0.5 if ".conv." in name else 1)
-    return values.normal_(0, spread, generator=generator)
+    values.normal_(0, spread, generator=generator)
+    if name == "lm_head.weight":
+        values[-1] = 0  # the end of speech gets a middling logit, which a small top_k never reaches
+    return values
 
 
-def _tokenizer() -> Tokenizer:
-    """Like Gemma's: characters, with bytes as the fallback."""
+def _tokenizer(full: bool) -> Tokenizer:
+    """Like Gemma's: characters, with bytes as the fallback.
+
+    At full size it has as many tokens and merges, since they decide its loading time and memory.
+    """
     special = ["<pad>", "<eos>", "<bos>", "<unk>", "<end_of_image>"]
     pieces = [*special, *(f"<0x{i:02X}>" for i in range(256)), "▁", *map(chr, range(33, 127))]
-    vocabulary = {piece: i for i, piece in enumerate(pieces)}
-    tokenizer = Tokenizer(models.BPE(vocabulary, [], unk_token="<unk>", byte_fallback=True))
+    letters = "▁abcdefghijklmnopqrstuvwxyz"
+    words = (
+        "".join(word) for size in (2, 3, 4) for word in itertools.product(letters, repeat=size)
+    )
+    merged = list(itertools.islice(words, 262144 - len(pieces) if full else 0))
+    merges = [(word[:i], word[i:]) for word in merged for i in range(1, min(len(word), 3))]
+    vocabulary = {piece: i for i, piece in enumerate(pieces + merged)}
+    tokenizer = Tokenizer(models.BPE(vocabulary, merges, unk_token="<unk>", byte_fallback=True))
     tokenizer.normalizer = normalizers.Replace(" ", "▁")
     tokenizer.add_special_tokens(special)
     tokenizer.add_tokens(CONTROL)
@@ -266,7 +279,7 @@ def write_folder(folder: Path, full: bool) -> Path:
             n: StoredTensor(dtype, shape, partial(_random, n, shape, dtype)) for n, shape in shapes
         }
         write_checkpoint(Checkpoint(place, entries), place / "model.safetensors")
-    _tokenizer().save(str(folder / "tokenizer.json"))
+    _tokenizer(full).save(str(folder / "tokenizer.json"))
     return folder / "model.safetensors"
 
 

@@ -1,5 +1,5 @@
 add_library(int8_cpu STATIC
-  attention.cpp dispatch.cpp known_answer.cpp linear.cpp plan.cpp quantize.cpp scratch.cpp
+  attention.cpp conv.cpp dispatch.cpp known_answer.cpp linear.cpp plan.cpp quantize.cpp scratch.cpp
   isa/portable.cpp)
 target_include_directories(int8_cpu PUBLIC ${PROJECT_SOURCE_DIR})
 # Back ends agree bit for bit only if the compiler fuses no multiply and add by itself.

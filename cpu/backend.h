@@ -69,9 +69,16 @@ struct Backend {
   void (*append_key_value)(const Attention& attention, int64_t head);
   void (*attend)(const Attention& attention, int64_t head, float* buffer);
 
-  // Probes of the hardware's limits. The first returns a checksum, the second its operation count.
+  // Weight rows [begin, end) over up to conv_columns columns from `time`. `buffer` holds, for each
+  // input, that many floats and the history, rounded up to whole vectors.
+  int64_t conv_columns;
+  void (*conv)(const Conv& conv, int64_t time, int64_t begin, int64_t end, float* buffer);
+
+  // Probes of the hardware's limits. The first returns a checksum, the others their operation
+  // counts.
   float (*read_memory)(const char* data, int64_t bytes, int64_t streams);
   int64_t (*multiply_in_registers)(int64_t rounds);
+  int64_t (*multiply_floats)(int64_t rounds, float& checksum);
 };
 
 extern const Backend kPortable;

@@ -37,6 +37,7 @@ void linear(const Context& context, const Linear& problem);
 void quantize(const Context& context, const Quantize& problem);
 void dequantize(const Context& context, const Weight& weight, int64_t rotation,
                 const MutableMatrix& out);
+void conv(const Context& context, const Conv& problem);
 void attention(const Context& context, const Attention& problem);
 
 }  // namespace int8::cpu

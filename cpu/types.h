@@ -73,6 +73,24 @@ struct Attention {
   int64_t look_ahead = 0;
 };
 
+// A causal convolution. Every tensor is dense float32. With `upsample` above 1, that many
+// consecutive rows of the weight make one output channel, and their results alternate in time.
+struct Conv {
+  const float* x = nullptr;         // [inputs, length]
+  const float* history = nullptr;   // [inputs, (taps - 1) dilation]: the columns before x
+  const float* weight = nullptr;    // [rows, inputs, taps]
+  const float* bias = nullptr;      // [rows / upsample]
+  const float* snake = nullptr;     // [2, inputs], for x + sin(x snake[0])^2 snake[1]; optional
+  const float* residual = nullptr;  // like y; optional, and only without upsampling
+  float* y = nullptr;               // [rows / upsample, length upsample]
+  int64_t inputs = 0;
+  int64_t length = 0;
+  int64_t rows = 0;
+  int64_t taps = 1;
+  int64_t dilation = 1;
+  int64_t upsample = 1;
+};
+
 // These helpers are static so that each instruction set's file compiles a copy of its own. The
 // linker could otherwise hand the AVX-512 copy to a machine without AVX-512.
 static constexpr int64_t element_bytes(DType dtype) {

@@ -25,6 +25,12 @@ void check_float(std::string_view name, const Tensor& tensor, const Tensor& firs
   check_device(name, tensor, first);
 }
 
+void check_float32(std::string_view name, const Tensor& tensor, const Tensor& first) {
+  STD_TORCH_CHECK(tensor.scalar_type() == ScalarType::Float, name, " must be float32, got ",
+                  describe(tensor.scalar_type()));
+  check_device(name, tensor, first);
+}
+
 void check_shape(std::string_view name, const Tensor& tensor, Sizes expected) {
   STD_TORCH_CHECK(tensor.sizes().equals(expected), name, " must have shape ", describe(expected),
                   ", got ", describe(tensor.sizes()));

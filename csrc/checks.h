@@ -10,6 +10,7 @@ namespace int8 {
 
 // The tensor is float32, float16 or bfloat16, and on the device of `first`.
 void check_float(std::string_view name, const Tensor& tensor, const Tensor& first);
+void check_float32(std::string_view name, const Tensor& tensor, const Tensor& first);
 void check_shape(std::string_view name, const Tensor& tensor, Sizes expected);
 void check_device(std::string_view name, const Tensor& tensor, const Tensor& first);
 void check_matrix(std::string_view name, const Tensor& tensor);

@@ -51,6 +51,7 @@ bool register_operators() noexcept {
   torch_library_impl(kernels, "dequantize", TORCH_BOX(&dequantize), TORCH_ABI_VERSION);
   torch_library_impl(kernels, "_attention", TORCH_BOX(&attention), TORCH_ABI_VERSION);
   torch_library_impl(kernels, "_gated_layers", TORCH_BOX(&gated_layers), TORCH_ABI_VERSION);
+  torch_library_impl(kernels, "_causal_conv", TORCH_BOX(&causal_conv), TORCH_ABI_VERSION);
   return true;
 }
 

@@ -139,11 +139,9 @@ Tensor dequantize(const Tensor& weight, const Tensor& weight_scale, int64_t conv
 Tensor attention(const Tensor& qkv, const Tensor& cache, const Tensor& starts, const Tensor& rope,
                  const OptionalTensor& q_norm, const OptionalTensor& k_norm, double norm_eps,
                  double scale, int64_t look_back, int64_t look_ahead) {
-  for (const Tensor* tensor : {&qkv, &cache, &rope}) {
-    STD_TORCH_CHECK(tensor->scalar_type() == ScalarType::Float,
-                    "qkv, cache and rope must be float32, got ", describe(tensor->scalar_type()));
-    check_device("cache and rope", *tensor, qkv);
-  }
+  check_float32("qkv", qkv, qkv);
+  check_float32("cache", cache, qkv);
+  check_float32("rope", rope, qkv);
   STD_TORCH_CHECK(cache.dim() == 5 && cache.is_contiguous() && cache.size(1) == 2 &&
                       cache.numel() > 0 && cache.size(4) % 2 == 0,
                   "cache must be dense, [batch, 2, kv_heads, capacity, an even head_dim], got ",
@@ -188,6 +186,44 @@ Tensor attention(const Tensor& qkv, const Tensor& cache, const Tensor& starts, c
   a.look_back = look_back;
   a.look_ahead = look_ahead;
   cpu::attention(cpu_context(), a);
+  return y;
+}
+
+Tensor causal_conv(const Tensor& x, const Tensor& history, const Tensor& weight, const Tensor& bias,
+                   const OptionalTensor& snake, const OptionalTensor& residual, int64_t dilation,
+                   int64_t upsample) {
+  STD_TORCH_CHECK(x.dim() == 2 && weight.dim() == 3 && weight.size(2) > 0,
+                  "x must be [inputs, length] and weight [rows, inputs, taps], got ",
+                  describe(x.sizes()), " and ", describe(weight.sizes()));
+  STD_TORCH_CHECK(
+      dilation > 0 && upsample > 0 && weight.size(0) % upsample == 0 &&
+          (upsample == 1 || !residual),
+      "dilation must be positive, and upsample divide the rows and be 1 with a residual, got ",
+      dilation, " and ", upsample);
+  cpu::Conv c;
+  c.inputs = x.size(0);
+  c.length = x.size(1);
+  c.rows = weight.size(0);
+  c.taps = weight.size(2);
+  c.dilation = dilation;
+  c.upsample = upsample;
+  Inputs inputs;
+  const auto floats = [&](std::string_view name, const OptionalTensor& tensor,
+                          Sizes shape) -> const float* {
+    if (!tensor) return nullptr;
+    check_float32(name, *tensor, x);
+    check_shape(name, *tensor, shape);
+    return static_cast<const float*>(inputs.dense(*tensor));
+  };
+  c.x = floats("x", x, x.sizes());
+  c.history = floats("history", history, {c.inputs, (c.taps - 1) * dilation});
+  c.weight = floats("weight", weight, {c.rows, c.inputs, c.taps});
+  c.bias = floats("bias", bias, {c.rows / upsample});
+  c.snake = floats("snake", snake, {2, c.inputs});
+  c.residual = floats("residual", residual, {c.rows, c.length});
+  Tensor y = allocate(x, {c.rows / upsample, c.length * upsample}, ScalarType::Float);
+  c.y = y.mutable_data_ptr<float>();
+  cpu::conv(cpu_context(), c);
   return y;
 }
 

@@ -39,12 +39,15 @@ void read_memory(const std::vector<std::pair<uintptr_t, int64_t>>& buffers, int6
                      });
 }
 
-int64_t multiply_in_registers(const std::string& name) {
+int64_t multiply_in_registers(const std::string& name, bool floats) {
   const cpu::Backend& backend = find(name);
   const cpu::ThreadPool pool = torch_pool();
   std::atomic<int64_t> operations = 0;
   cpu::for_each_task(pool, pool.threads, 16 * pool.threads, [&](int64_t, int64_t) {
-    operations += backend.multiply_in_registers(20'000);
+    constexpr int64_t kRounds = 20'000;
+    float checksum = 1;
+    operations += floats ? backend.multiply_floats(kRounds, checksum)
+                         : backend.multiply_in_registers(kRounds);
   });
   return operations;
 }
@@ -66,9 +69,8 @@ PYBIND11_MODULE(_probes, module) {
   using pybind11::arg;
   module.def("read_memory", int8::read_memory, arg("buffers"), arg("streams"),
              "Reads each (address, size) once, with 1 to 8 streams on each of PyTorch's threads.");
-  module.def(
-      "multiply_in_registers", int8::multiply_in_registers, arg("backend"),
-      "Runs exact INT8 instructions on each of PyTorch's threads; returns the operation count.");
+  module.def("multiply_in_registers", int8::multiply_in_registers, arg("backend"), arg("floats"),
+             "Runs exact INT8 or float32 products on each thread; returns the operation count.");
   module.def("plan", int8::plan, arg("backend"), arg("m"), arg("n"), arg("k"), arg("threads"),
              "How a back end cuts up an INT8 product of this shape.");
 }

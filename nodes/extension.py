@@ -6,7 +6,7 @@ import os
 from comfy_api.latest import ComfyExtension, io
 
 from ..python.comfy_int8 import backends, register_kitchen_backend
-from . import breeze, host, quantize
+from . import host, loader, quantize, speak, voices
 
 logger = logging.getLogger("comfy_int8")
 
@@ -29,8 +29,14 @@ def _serve_kitchen() -> bool:
 class Int8Extension(ComfyExtension):
     async def on_load(self) -> None:
         host.add_model_folder(host.BREEZE_FOLDER)
+        host.add_model_folder(host.VOICE_FOLDER)
         scope = "all INT8 models" if _serve_kitchen() else "its own nodes only"
         logger.info("comfy-int8: the %s back end serves %s", backends()[0], scope)
 
     async def get_node_list(self) -> list[type[io.ComfyNode]]:
-        return [*breeze.NODES, quantize.Int8QuantizeCheckpoint]
+        return [
+            loader.Int8BreezeLoader,
+            *speak.NODES,
+            *voices.NODES,
+            quantize.Int8QuantizeCheckpoint,
+        ]

@@ -12,6 +12,7 @@ from torch import nn
 
 CATEGORY = "INT8"
 BREEZE_FOLDER = "breezetts2"
+VOICE_FOLDER = "breeze_voices"
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -40,10 +41,15 @@ def find_model(kind: str, name: str) -> Path:
     return Path(folder_paths.get_full_path_or_raise(kind, name))
 
 
-def fingerprint(path: Path) -> tuple[int, int]:
+def first_folder(kind: str) -> Path:
+    """Where new files of this kind go."""
+    return Path(folder_paths.get_folder_paths(kind)[0])
+
+
+def fingerprint(kind: str, name: str | None) -> tuple[int, int] | None:
     """Changes when the file does, so that ComfyUI does not reuse what was made from the old one."""
-    status = path.stat()
-    return status.st_mtime_ns, status.st_size
+    path = folder_paths.get_full_path(kind, name) if name else None
+    return (Path(path).stat().st_mtime_ns, Path(path).stat().st_size) if path else None
 
 
 class Managed(Generic[Model]):

@@ -53,8 +53,8 @@ class Int8QuantizeCheckpoint(io.ComfyNode):
         )
 
     @classmethod
-    def fingerprint_inputs(cls, checkpoint: str, **_: Any) -> tuple[int, int]:
-        return host.fingerprint(_paths(checkpoint)[0])
+    def fingerprint_inputs(cls, checkpoint: str | None, **_: Any) -> object:
+        return host.fingerprint(*(checkpoint or "").partition("/")[::2])
 
     @classmethod
     def execute(cls, checkpoint: str, include: str, exclude: str, overwrite: bool) -> io.NodeOutput:

@@ -17,6 +17,8 @@ struct Portable {
   static constexpr int kDotTokens = 4;
   static constexpr int kFloatRows = 2;
   static constexpr int kFloatTokens = 1;
+  static constexpr int kConvRows = 3;
+  static constexpr int kConvVectors = 1;
   static constexpr int kPanelTokens = 0;
 
   static INT8_INLINE Bytes load(const char* from) {

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "cpu/kernels/attention.h"
+#include "cpu/kernels/conv.h"
 #include "cpu/kernels/dot.h"
 #include "cpu/kernels/panel.h"
 #include "cpu/kernels/probes.h"
@@ -33,8 +34,11 @@ constexpr Backend make_backend(const char* name) noexcept {
   }
   backend.append_key_value = append_key_value<V>;
   backend.attend = attend<V>;
+  backend.conv_columns = Isa::kConvVectors * kLanes;
+  backend.conv = conv<Isa>;
   backend.read_memory = read_memory<V>;
   backend.multiply_in_registers = multiply_in_registers<Isa>;
+  backend.multiply_floats = multiply_floats<Isa>;
   return backend;
 }
 

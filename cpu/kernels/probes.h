@@ -42,4 +42,21 @@ int64_t multiply_in_registers(int64_t rounds) {
   return rounds * kTokens * kStripes * Isa::kBytes * 2;
 }
 
+// The same for float32.
+template <class Isa>
+int64_t multiply_floats(int64_t rounds, float& checksum) {
+  using V = typename Isa::Vec;
+  constexpr int kCount = Isa::kConvRows * Isa::kConvVectors;
+  const V factor = V::splat(checksum);
+  V acc[kCount];
+  for (int i = 0; i < kCount; ++i) acc[i] = V::splat(static_cast<float>(i));
+  for (int64_t round = 0; round < rounds; ++round) {
+    INT8_UNROLL
+    for (V& sum : acc) sum = mul_add(factor, factor, sum);
+  }
+  INT8_UNROLL
+  for (const V& sum : acc) checksum += sum_lanes(sum);
+  return rounds * kCount * kLanes * 2;
+}
+
 }  // namespace int8::cpu

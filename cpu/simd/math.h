@@ -43,6 +43,20 @@ INT8_INLINE V exponential(V x) {
   return polynomial(r, kTaylor) * low_bits_to_exponent(shifted);
 }
 
+// Within 5e-7 for |x| up to 1e4. It has period pi, so x = n pi + r with |r| at most pi / 2.
+template <class V>
+INT8_INLINE V sine_squared(const V& x) {
+  const V shift = V::splat(0x1.8p23F);
+  const V n = mul_add(x, V::splat(0.318309886F), shift) - shift;
+  V r = mul_add(n, V::splat(-3.140625F), x);
+  r = mul_add(n, V::splat(-9.67502594e-4F), r);
+  r = mul_add(n, V::splat(-1.50995799e-7F), r);
+  constexpr float kTaylor[] = {-1 / 39916800.0F, 1 / 362880.0F, -1 / 5040.0F,
+                               1 / 120.0F,       -1 / 6.0F,     1};
+  const V sine = polynomial(r * r, kTaylor) * r;
+  return min(V::splat(1), sine * sine);
+}
+
 template <class V>
 INT8_INLINE V silu(const V& x) {
   return x / (V::splat(1) + exponential(V::splat(0) - x));

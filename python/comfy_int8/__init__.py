@@ -3,20 +3,24 @@
 from .checkpoint import TensorWiseINT8Layout
 from .errors import CheckpointError
 from .kitchen import register_kitchen_backend
-from .models.breeze import BreezeTTS, Speech
+from .models.breeze import BreezeTTS, Speaker, Speech, Voice
 from .nn import Int8Linear, load_model, quantize_model, save_model
 from .ops import backends, select_backend
+from .speech.whisper import transcribe
 
 __all__ = [
     "BreezeTTS",
     "CheckpointError",
     "Int8Linear",
+    "Speaker",
     "Speech",
     "TensorWiseINT8Layout",
+    "Voice",
     "backends",
     "load_model",
     "quantize_model",
     "register_kitchen_backend",
     "save_model",
     "select_backend",
+    "transcribe",
 ]

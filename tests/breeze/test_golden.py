@@ -99,12 +99,15 @@ def test_logits_with_the_stored_codes_fed_back(models, vectors, settings, mode, 
         assert_matches(actual, vectors[f"{name}.{mode}.{array}"], mode)
 
 
-@pytest.mark.parametrize("name", ["plain", "design", "design_cfg", "eos", "penalty"])
+@pytest.mark.parametrize("name", CASES)
 @pytest.mark.parametrize("mode", ["float", "dequant"])
 def test_greedy_speech(models, vectors, settings, mode, name):
     case = settings["cases"][name]
     keys = ("text", "instruction", "speaker", "cfg_scale", "repetition_penalty", "max_frames")
-    speech = models[mode].speak(**{key: case[key] for key in keys}, temperature=0)
+    voice = case["ref_text"] and models[mode].clone(
+        vectors["codec.encode.waveform"], 24000, case["ref_text"]
+    )
+    speech = models[mode].speak(**{key: case[key] for key in keys}, voice=voice, temperature=0)
     assert speech.codes.tolist() == vectors[f"{name}.{mode}.codes"].tolist()
     if f"{name}.{mode}.waveform" in vectors:
         expected = vectors[f"{name}.{mode}.waveform"]
@@ -125,6 +128,14 @@ def test_codec_decoder(models, vectors):
     ):
         actual = decoder(vectors[f"codec.{codes}"].long())[-7680:]
         torch.testing.assert_close(actual, vectors[f"codec.{waveform}"], rtol=0, atol=5e-5)
+
+
+def test_codec_encoder(models, vectors):
+    encoder, clip = models["float"].encoder(), vectors["codec.encode.waveform"]
+    torch.testing.assert_close(
+        encoder.latent(clip), vectors["codec.encode.causal.latent"], rtol=0, atol=5e-5
+    )
+    assert encoder(clip).tolist() == vectors["codec.encode.causal.codes"].tolist()
 
 
 def test_sampling_probabilities(vectors, settings):

@@ -63,9 +63,9 @@ def memory_readers(next_tensors: Callable[[], Iterable[torch.Tensor]]) -> dict[s
     return {f"{streams} streams": partial(job, streams) for streams in (1, 2, 4)}
 
 
-def peak_multiplier() -> tuple[Job, int]:
-    """A job that runs the back end's exact INT8 instructions flat out, and its operation count."""
-    job = partial(_probes().multiply_in_registers, backends()[0])
+def peak_multiplier(floats: bool = False) -> tuple[Job, int]:
+    """A job that runs the back end's exact INT8 or float32 products flat out, and its operation count."""
+    job = partial(_probes().multiply_in_registers, backends()[0], floats)
     return job, job()
 
 

@@ -47,7 +47,7 @@ def quantized(
 
     def layer(name: str, layout: TensorWiseINT8Layout) -> Int8Layer:
         def load() -> tuple[Tensor, Tensor]:
-            w = floats[name].load()
+            w = (floats[name].load_briefly or floats[name].load)()
             try:
                 codes, scale = quantize_weight(w, layout)
             except ValueError as error:

@@ -17,6 +17,8 @@ class StoredTensor:
     dtype: torch.dtype
     shape: tuple[int, ...]
     load: Callable[[], Tensor]
+    # From a map of its own, whose pages leave memory with the tensor.
+    load_briefly: Callable[[], Tensor] | None = None
 
     @classmethod
     def of(cls, tensor: Tensor) -> "StoredTensor":

@@ -43,6 +43,10 @@ def _why_unreadable(path: Path, error: Exception) -> str:
     return f"this is not a safetensors file ({error})"
 
 
+def _map_alone(path: Path, name: str) -> torch.Tensor:
+    return safe_open(path, framework="pt").get_tensor(name)
+
+
 def _read_file(path: Path) -> Checkpoint:
     if not path.is_file():
         raise CheckpointError(path, "there is no such file")
@@ -56,7 +60,9 @@ def _read_file(path: Path) -> Checkpoint:
         if view.get_dtype() not in DTYPES:
             raise CheckpointError(path, f"its dtype {view.get_dtype()} is not supported", name)
         load = partial(file.get_tensor, name)
-        entries[name] = StoredTensor(DTYPES[view.get_dtype()], tuple(view.get_shape()), load)
+        entries[name] = StoredTensor(
+            DTYPES[view.get_dtype()], tuple(view.get_shape()), load, partial(_map_alone, path, name)
+        )
     return Checkpoint(path, entries, file.metadata() or {}, (path,))
 
 

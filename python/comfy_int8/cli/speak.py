@@ -1,33 +1,202 @@
-"""Turn text into speech with Breeze-TTS-2."""
+"""Turn text or a dialogue into speech with Breeze-TTS-2."""
 
 import argparse
-
-import soundfile
+import sys
+from collections.abc import Iterable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
 
 from ..files import check_destination, replacing
-from ..models.breeze import BreezeTTS
+from ..models.breeze import BreezeTTS, Speaker, Voice
+from ..models.breeze.download import WEIGHTS, download
+from ..models.breeze.narration import Chunk
+from ..speech.clips import read_clip
+from ..speech.subtitles import Cue, to_srt
+from ..speech.whisper import DEFAULT_MODEL, transcribe
 from .common import path, progress_bar
+
+_FORMATS = {".wav": "WAV", ".flac": "FLAC", ".mp3": "MP3", ".ogg": "OGG"}
+# Flags that go to BreezeTTS.chunks under their own names, where they have their defaults.
+_SETTINGS = {
+    "speaker": (str, "the speaker token, S0 to S9"),
+    "cfg_scale": (float, "guidance (default: 4 with an instruction, else 1)"),
+    "seed": (int, "(default: 42)"),
+    "temperature": (float, "0 is greedy (default: 0.9)"),
+    "top_k": (int, "(default: 50)"),
+    "top_p": (float, "(default: 1)"),
+    "repetition_penalty": (float, "(default: 1.1)"),
+    "max_chars": (int, "in each piece of a long text (default: 600)"),
+    "max_frames": (int, "cut each piece off after this many frames of 80 ms"),
+    "pause": (float, "seconds between turns (default: 0.3)"),
+    "batch_size": (int, "pieces made at once (default: as memory allows)"),
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", type=path, help="a weights file, or its folder")
-    parser.add_argument("text")
-    parser.add_argument("-o", "--output", type=path, default=path("speech.wav"))
-    parser.add_argument("--instruction", help="a description of the voice")
-    parser.add_argument("--seed", type=int, default=42)
-    parser.add_argument("--max-frames", type=int)
+    add = parser.add_argument
+    add("model", type=path, help="a weights file, or its folder")
+    add("text", nargs="?", help="what to say")
+    add("-f", "--file", type=path, help="read the text from this UTF-8 file")
+    add(
+        "-o",
+        "--output",
+        type=path,
+        default=Path("speech.wav"),
+        help="a .wav, .flac, .mp3 or .ogg file, or - for raw 16-bit samples as they are made",
+    )
+    add("--srt", type=path, help="write subtitles to this file")
+    add(
+        "--download",
+        action="store_true",
+        help="fetch what the model's folder lacks; non-commercial licence",
+    )
+    add("--device", help="(default: a GPU if there is one)")
+    add("--precision", choices=("stored", "int8", "float"), default="stored")
+
+    add = parser.add_argument_group("the voice").add_argument
+    add("--instruction", help="a description of the voice, or of its manner")
+    add("--voice", type=path, help="a saved voice, or a clip to clone")
+    add("--transcript", help="the clip's exact words")
+    add(
+        "--whisper",
+        nargs="?",
+        const=DEFAULT_MODEL,
+        metavar="MODEL",
+        help="transcribe the clip with Whisper",
+    )
+    add("--save-voice", type=path, help="save the cloned voice; the text may then be left out")
+    add(
+        "--cast",
+        action="append",
+        metavar="NAME[=VOICE]",
+        help="makes the text a script; VOICE is a saved voice or a description; repeatable",
+    )
+
+    add = parser.add_argument_group("settings").add_argument
+    for name, (kind, meaning) in _SETTINGS.items():
+        add(f"--{name.replace('_', '-')}", type=kind, default=argparse.SUPPRESS, help=meaning)
+
+
+def _text(options: argparse.Namespace) -> str | None:
+    if options.file is None:
+        if options.text is None and not options.save_voice:
+            raise ValueError("give the text to speak, or --file")
+        return options.text
+    if options.text is not None:
+        raise ValueError("give the text or --file, not both")
+    try:
+        return options.file.read_text("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise ValueError(f"{options.file} is not UTF-8; save it in that encoding") from error
+
+
+def _check_outputs(options: argparse.Namespace) -> None:
+    if str(options.output) != "-" and options.output.suffix.lower() not in _FORMATS:
+        raise ValueError(f"{options.output} must end in {', '.join(_FORMATS)}")
+    if options.save_voice and (not options.voice or options.save_voice.suffix != ".safetensors"):
+        raise ValueError("--save-voice needs --voice, and a name that ends in .safetensors")
+    if (options.transcript or options.whisper) and not options.voice:
+        raise ValueError("--transcript and --whisper describe the clip that --voice names")
+    folder = options.model if options.model.is_dir() else options.model.parent
+    taken = [file for file in (options.file, options.voice, options.model) if file]
+    taken += folder.glob("Breeze*.safetensors")
+    taken += folder.glob("model*.safetensors")
+    for file in filter(None, (options.output, options.srt, options.save_voice)):
+        check_destination(file, taken)
+        taken.append(file)
+
+
+def _load(options: argparse.Namespace) -> BreezeTTS:
+    model = options.model
+    if options.download:
+        named = model.suffix == ".safetensors"
+        with progress_bar(desc="Downloading", unit="B", unit_scale=True) as progress:
+            model = download(
+                model.parent if named else model, model.name if named else WEIGHTS[0], progress
+            )
+    return BreezeTTS.load(model, options.device, options.precision)
+
+
+def _voice(tts: BreezeTTS, options: argparse.Namespace) -> Voice | None:
+    if options.voice is None or options.voice.suffix == ".safetensors":
+        return options.voice and Voice.load(options.voice)
+    clip, transcript = read_clip(options.voice), options.transcript
+    if not transcript and not options.whisper:
+        raise ValueError("cloning needs the clip's transcript: give --transcript, or --whisper")
+    if not transcript:
+        transcript = transcribe(*clip, options.whisper)
+        print(f"Transcript: {transcript}", file=sys.stderr)
+    return tts.clone(*clip, transcript)
+
+
+def _cast(entries: list[str]) -> dict[str, Speaker]:
+    """A name given twice gets both a voice and an instruction."""
+    fields: dict[str, dict[str, Any]] = {}
+    for name, _, value in (entry.partition("=") for entry in entries):
+        own = fields.setdefault(name.strip(), {})
+        if value.endswith(".safetensors"):
+            own["voice"] = Voice.load(value)
+        elif Path(value).suffix.lower() in _FORMATS:
+            raise ValueError(f"--cast takes saved voices; make one from {value} with --save-voice")
+        elif value:
+            own["instruction"] = value
+    return {name: Speaker(**own) for name, own in fields.items()}
+
+
+def _write(chunks: Iterable[Chunk], output: Path, sample_rate: int) -> list[Cue]:
+    """Writes each chunk as it comes, so that memory does not grow with the recording."""
+    import soundfile
+
+    cues = []
+    with ExitStack() as stack:
+        if str(output) != "-":
+            file = stack.enter_context(replacing(output))
+            # The library reports a full disk only when it is given the descriptor.
+            sound = soundfile.SoundFile(
+                file.fileno(),
+                "w",
+                sample_rate,
+                1,
+                format=_FORMATS[output.suffix.lower()],
+                closefd=False,
+            )
+            stack.enter_context(sound)
+        for chunk in chunks:
+            if str(output) == "-":
+                sys.stdout.buffer.write((chunk.waveform * 32767).round().short().numpy().tobytes())
+                sys.stdout.buffer.flush()
+            else:
+                for block in chunk.waveform.split(
+                    sample_rate
+                ):  # the Vorbis encoder fails on long ones
+                    sound.write(block.numpy())
+            cues += [chunk.cue] if chunk.cue else []
+    return cues
 
 
 def run(options: argparse.Namespace) -> None:
-    check_destination(options.output)
-    tts = BreezeTTS.load(options.model)
+    text = _text(options)
+    _check_outputs(options)
+    speakers = options.cast and _cast(options.cast)
+    tts = _load(options)
+    voice = _voice(tts, options)
+    if voice and options.save_voice:
+        voice.save(options.save_voice)
+    if text is None:
+        return
+    settings = {name: value for name, value in vars(options).items() if name in _SETTINGS}
     with progress_bar(desc="Speaking", unit="frame") as progress:
-        speech = tts.speak(
-            options.text,
-            instruction=options.instruction,
-            seed=options.seed,
-            max_frames=options.max_frames,
+        chunks = tts.chunks(
+            text,
+            voice,
+            options.instruction,
+            **settings,
+            speakers=speakers,
             progress=progress,
+            live=str(options.output) == "-",
         )
-    with replacing(options.output) as file:
-        soundfile.write(file, speech.waveform.numpy(), speech.sample_rate, format="WAV")
+        cues = _write(chunks, options.output, tts.sample_rate)
+    if options.srt:
+        with replacing(options.srt) as file:
+            file.write(to_srt(cues).encode())

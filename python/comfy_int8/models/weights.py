@@ -21,7 +21,10 @@ def frozen(tensor: Tensor) -> nn.Parameter:
 def default_device(device: torch.device | str | None) -> torch.device:
     if device is None:
         device = "cuda" if torch.cuda.is_available() else "cpu"
-    return torch.device(device)
+    try:
+        return torch.empty(0, device=device).device
+    except (RuntimeError, AssertionError) as error:
+        raise ValueError(f"the device {device!r} cannot be used: {error}") from error
 
 
 @dataclass(frozen=True)
@@ -99,11 +102,14 @@ class Weights:
     def __contains__(self, name: str) -> bool:
         return self.prefix + name in self.checkpoint.entries
 
-    def stored(self, name: str, *shape: int | None) -> Tensor:
-        """A float tensor as the file maps it, if the operators take its dtype."""
+    def stored(self, name: str, *shape: int | None, briefly: bool = False) -> Tensor:
+        """A float tensor as the file maps it, if the operators take its dtype.
+
+        `briefly` is for a tensor that is only copied from.
+        """
         entry = self.checkpoint.require(self.prefix + name, *shape)
         if isinstance(entry, StoredTensor) and entry.dtype in FLOAT_DTYPES:
-            return entry.load()
+            return ((briefly and entry.load_briefly) or entry.load)()
         return entry.load_as(torch.float32)
 
     def float32(self, name: str, *shape: int | None) -> Tensor:

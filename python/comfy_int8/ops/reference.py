@@ -264,17 +264,10 @@ def causal_conv(
     dilation: int,
     upsample: int,
 ) -> Tensor:
-    """Convolves [channels, time], continuing from the columns of `history`.
-
-    `snake` is [2, channels]: x + sin(x snake[0])^2 snake[1] comes first. With `upsample` above 1 the
-    convolution is transposed, with that stride.
-    """
+    """Convolves [channels, time], continuing from `history`. `cpu/types.h` gives the shapes."""
     joined = torch.cat((history, x), dim=1)
     if snake is not None:
         joined = joined.addcmul_((joined * snake[0, :, None]).sin_().square_(), snake[1, :, None])
-    if upsample == 1:
-        y = F.conv1d(joined, weight, bias, dilation=dilation)
-    else:
-        y = F.conv_transpose1d(joined, weight, bias, stride=upsample)
-        y = y[:, history.shape[1] * upsample : joined.shape[1] * upsample].contiguous()
+    y = F.conv1d(joined, weight, bias.repeat_interleave(upsample), dilation=dilation)
+    y = y.unflatten(0, (-1, upsample)).transpose(1, 2).flatten(1)
     return y if residual is None else y.add_(residual)

@@ -11,6 +11,7 @@ from .network import Network
 from .prompts import Segment, length
 from .sampling import Sampling
 
+_KEPT_REFERENCES = 8
 _FAULT = -1  # in place of a first code, if the model's output is not finite
 
 
@@ -58,7 +59,8 @@ class Batch:
         self.rows: list[_Row] = []
         self.cache = network.backbone.new_cache(size, capacity)
         self.depth_cache = network.depth.transformer.new_cache(size, network.books)
-        self._reference: tuple[tuple[Segment, ...], Tensor] | None = None
+        # By identity, each reference that is kept and its keys and values.
+        self._references: dict[int, tuple[tuple[Segment, ...], Tensor]] = {}
 
         def zeros(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
             return torch.zeros(shape, dtype=dtype, device=network.device)
@@ -75,9 +77,7 @@ class Batch:
         self.reserved = zeros(classes, dtype=torch.bool)
         self.reserved[network.codebook_size : network.end_of_speech] = True
 
-    def has_room(self, request: Request) -> bool:
-        return len(self.rows) + len(request.prompts) <= self.size
-
+    @torch.inference_mode()
     def admit(self, request: Request) -> None:
         """Runs a request's prompts through the backbone, and picks its first code."""
         network, first = self.network, len(self.rows)
@@ -96,20 +96,18 @@ class Batch:
         self._pick_first(rows, len(request.prompts) > 1)
         self._note_first_code(request, int(self.codes[first, -1]))
 
-    def step(self) -> list[Request]:
-        """Adds a frame to every request, and returns them. None of them may be done."""
+    def step(self) -> None:
+        """Adds a frame to every request. None of them may be done."""
         count = len(self.rows)
         self._draw(slice(count))
         self._advance(count, any(row.negative for row in self.rows))
-        requests = []
         for row, (*frame, following) in zip(self.rows, self.codes[:count].tolist(), strict=True):
             row.start += 1
             if not row.negative:
                 row.request.frames.append(frame)
                 self._note_first_code(row.request, following)
-                requests.append(row.request)
-        return requests
 
+    @torch.inference_mode()
     def release(self) -> None:
         """Frees the rows of requests that are done, by moving the last rows into their places."""
         holes = [i for i, row in enumerate(self.rows) if row.request.done]
@@ -125,12 +123,14 @@ class Batch:
 
     def _place_reference(self, reference: tuple[Segment, ...], row: int) -> None:
         positions = self.cache.positions(row, length(reference))
-        if self._reference and self._reference[0] is reference:
-            positions.copy_(self._reference[1])
-        else:
-            x = torch.cat([self.network.embed_segment(segment) for segment in reference])
-            self.network.advance(x[None], self.cache[row : row + 1], 0)
-            self._reference = (reference, positions.clone())
+        if id(reference) in self._references:
+            positions.copy_(self._references[id(reference)][1])
+            return
+        x = torch.cat([self.network.embed_segment(segment) for segment in reference])
+        self.network.advance(x[None], self.cache[row : row + 1], 0)
+        if len(self._references) == _KEPT_REFERENCES:
+            del self._references[next(iter(self._references))]
+        self._references[id(reference)] = (reference, positions.clone())
 
     def _describe_rows(self) -> None:
         rows = self.rows
@@ -143,6 +143,7 @@ class Batch:
         self.starts[: len(rows)] = torch.tensor([row.start for row in rows])
         self.guidance[: len(rows), 0] = torch.tensor([row.request.cfg_scale for row in rows])
 
+    @torch.inference_mode()
     def _draw(self, rows: slice) -> None:
         draws = [
             torch.rand(self.network.books, generator=row.random, dtype=torch.float32)
@@ -172,6 +173,7 @@ class Batch:
         sound = torch.cat((logits, *earlier_logits), dim=1).sum(1).isfinite()
         self.codes[rows, -1] = first.masked_fill(~sound, _FAULT)
 
+    @torch.inference_mode()
     def _advance(self, count: int, guided: bool) -> None:
         network, rows = self.network, slice(count)
         depth_logits: list[Tensor] = []

@@ -20,7 +20,7 @@ _CHUNK_FRAMES = 24  # decoded at once, which bounds the memory
 
 def codebook(weights: Weights, sums: str, size: int, width: int) -> Tensor:
     usage = weights.float32("cluster_usage", size).clamp_min(1e-5)
-    return weights.float32(sums, size, width) / usage[:, None]
+    return weights.stored(sums, size, width, briefly=True) / usage[:, None]
 
 
 def _recall(history: History, layer: nn.Module, x: Tensor, columns: int) -> Tensor:
@@ -45,8 +45,16 @@ class Conv(nn.Module):
         """`shape` is the inputs, the outputs and the taps."""
         super().__init__()
         inputs, outputs, taps = shape
-        stored = (outputs, inputs, taps) if upsample == 1 else shape
-        self.weight = frozen(weights.float32("conv.weight", *stored))
+        if upsample == 1:
+            weight = weights.float32("conv.weight", outputs, inputs, taps)
+        else:  # a transposed convolution is a plain one for each of its output phases
+            phases = (
+                weights.stored("conv.weight", *shape, briefly=True)
+                .float()
+                .unflatten(2, (-1, upsample))
+            )
+            weight = phases.permute(1, 3, 0, 2).flip(3).flatten(0, 1).contiguous()
+        self.weight = frozen(weight)
         self.bias = frozen(weights.float32("conv.bias", outputs))
         self.snake = None
         if snake:
@@ -153,6 +161,7 @@ class CodecStream:
         samples = [self._decode_chunk(chunk).cpu() for chunk in chunks]
         return torch.cat(samples) if samples else torch.zeros(0, dtype=torch.float32)
 
+    @torch.inference_mode()
     def _decode_chunk(self, codes: Tensor) -> Tensor:
         net, device = self.decoder, self.decoder.norm.device
         entries = net.codebooks[torch.arange(codes.shape[1], device=device), codes.to(device)]

@@ -22,10 +22,12 @@ class DepthDecoder(nn.Module):
         hidden = self.transformer.sizes.hidden
         self.projector = weights.linear("model.inputs_embeds_projector", hidden, width)
         self.norm = frozen(weights.float32("model.norm.weight", hidden))
-        heads = weights.stored("codebooks_head.weight", books - 1, hidden, classes)  # [in, out]
+        heads = weights.stored(
+            "codebooks_head.weight", books - 1, hidden, classes, briefly=True
+        )  # [in, out]
         self.heads = nn.ModuleList(Projection([Matrix(head.t().contiguous())]) for head in heads)
 
-    def forward(self, x: Tensor, cache: Cache, start: int) -> Tensor:
+    def forward(self, x: Tensor, cache: Cache | None, start: int) -> Tensor:
         """The logits of the code whose index is the position of x's last token."""
         y = self.transformer(self.projector(x), cache, start)[:, -1]
         return self.heads[start + x.shape[1] - 2](
@@ -85,7 +87,7 @@ class Network(nn.Module):
             )
         return self.text_encoder(segment)
 
-    def advance(self, x: Tensor, cache: Cache, starts: Tensor | int) -> Tensor:
+    def advance(self, x: Tensor, cache: Cache | None, starts: Tensor | int) -> Tensor:
         """Feeds [sequences, tokens, width] to the backbone. Returns the last token's normed state."""
         state = self.backbone(x, cache, starts)[:, -1]
         return F.rms_norm(state, state.shape[-1:], self.norm, self.backbone.sizes.eps)

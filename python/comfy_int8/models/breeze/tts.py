@@ -1,33 +1,41 @@
 """Breeze-TTS-2's public face."""
 
-import math
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from ...checkpoint import open_checkpoint
 from ...files import PathLike
+from ...speech.clips import to_mono
+from ...speech.subtitles import Cue, to_srt
 from ..config import Config
 from ..weights import Precision, Weights, default_device
-from .batch import Batch, Request
 from .codec_decoder import CodecDecoder
+from .codec_encoder import CodecEncoder
 from .files import CODEC, open_weights
+from .narration import Chunk, narrate
 from .network import Network
+from .pieces import Planner
 from .prompts import Prompter
 from .sampling import Sampling
+from .scheduler import Scheduler
+from .voice import Speaker, Voice, check_transcript
 
-DEFAULT_MAX_FRAMES = 1500  # two minutes
-SUGGESTED_GUIDANCE = 4.0
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Speech:
     waveform: Tensor  # [samples], float32 within [-1, 1], on the CPU
     sample_rate: int
     codes: Tensor  # [frames, 16]
+    cues: list[Cue]  # one for each piece
+
+    def srt(self) -> str:
+        return to_srt(self.cues)
 
 
 class BreezeTTS(nn.Module):
@@ -36,17 +44,16 @@ class BreezeTTS(nn.Module):
         checkpoint = open_weights(path)
         folder = checkpoint.path.parent
         weights = Weights.at_precision(checkpoint, precision)
-        self.network = network = Network(weights, Config.read(folder / "config.json"))
-        self.prompter = Prompter(folder / "tokenizer.json", len(network.text_encoder.table))
-        config = Config.read(folder / CODEC / "config.json")
-        codec = Weights(open_checkpoint(folder / CODEC / "model.safetensors"))
-        self.decoder = CodecDecoder(
-            codec / "decoder",
-            config.section("decoder_config"),
-            network.books,
-            network.codebook_size,
-        )
-        self.sample_rate = config.integer("output_sample_rate")
+        self.network = Network(weights, Config.read(folder / "config.json"))
+        self.prompter = Prompter(folder / "tokenizer.json", len(self.network.text_encoder.table))
+        self._codec_config = Config.read(folder / CODEC / "config.json")
+        self._codec_weights = Weights(open_checkpoint(folder / CODEC / "model.safetensors"))
+        self.decoder = CodecDecoder(*self._codec_part("decoder"))
+        self.sample_rate = self._codec_config.integer("output_sample_rate")
+
+    def _codec_part(self, name: str) -> tuple[Weights, Config, int, int]:
+        config = self._codec_config.section(f"{name}_config")
+        return self._codec_weights / name, config, self.network.books, self.network.codebook_size
 
     @classmethod
     def load(
@@ -55,17 +62,33 @@ class BreezeTTS(nn.Module):
         device: torch.device | str | None = None,
         precision: Precision = "stored",
     ) -> "BreezeTTS":
-        """Maps a weights file, or the one in a folder that has the most INT8 layers."""
+        """Maps a weights file, or the one in a folder that has the most INT8 layers.
+
+        `precision` is "stored" (as in the file), "int8" (quantise float layers now) or "float"
+        (dequantise, as a reference). The default device is a GPU if there is one.
+        """
         return cls(Path(path).expanduser(), precision).to(default_device(device))
 
     def working_bytes(self) -> int:
-        """About how much memory speaking needs, beside the weights."""
+        """About how much memory speaking one piece needs, beside the weights."""
         return 2 * self.network.backbone.cache_bytes(self.network.context)
 
-    def speak(
+    def encoder(self) -> CodecEncoder:
+        """Made when it is needed, since most calls never use it."""
+        return CodecEncoder(*self._codec_part("encoder")).to(self.network.device)
+
+    def clone(self, waveform: Any, sample_rate: int, transcript: str) -> Voice:
+        """A voice from a clip of up to 60 seconds, and the exact words that it says."""
+        check_transcript(transcript)
+        clip = to_mono(waveform, sample_rate, self._codec_config.integer("input_sample_rate"))
+        with torch.inference_mode():
+            codes = self.encoder()(clip.to(self.network.device))
+        return Voice(codes.clone(), transcript.strip())
+
+    def chunks(
         self,
         text: str,
-        *,
+        voice: Voice | None = None,
         instruction: str | None = None,
         speaker: str = "S0",
         cfg_scale: float | None = None,
@@ -74,32 +97,45 @@ class BreezeTTS(nn.Module):
         top_k: int = 50,
         top_p: float = 1.0,
         repetition_penalty: float = 1.1,
+        max_chars: int = 600,
         max_frames: int | None = None,
+        *,
+        speakers: Mapping[str, Speaker] | None = None,
+        pause: float = 0.3,
+        batch_size: int | None = None,
         progress: Callable[[int, int], None] | None = None,
-    ) -> Speech:
+        live: bool = False,
+    ) -> Iterator[Chunk]:
+        """The recording in order, with its codes and cues: a piece at a time, or sooner if `live`.
+
+        With `speakers` the text is a script, and `pause` seconds of silence part its turns.
+        `batch_size` is how many pieces are made at once; by default, as many as memory allows.
+        `progress(frames, expected)` is called often, and may raise to stop.
+        """
+        if speakers is not None and (voice or instruction):
+            raise ValueError("in a dialogue, give each Speaker its own voice and instruction")
+        if not 0 <= pause <= 60:
+            raise ValueError(f"pause must be from 0 to 60 seconds, got {pause}")
         sampling = Sampling(temperature, top_k, top_p, repetition_penalty)
-        instruction = (instruction or "").strip()
-        if not text.strip():
-            raise ValueError("the text is empty")
-        if cfg_scale is None:
-            cfg_scale = SUGGESTED_GUIDANCE if instruction else 1.0
-        if not math.isfinite(cfg_scale):
-            raise ValueError(f"cfg_scale must be finite, got {cfg_scale}")
-        prompts = [self.prompter.segment(speaker, text, instruction)]
-        if instruction and cfg_scale != 1:
-            prompts.append(self.prompter.segment(speaker, text))
-        room = self.network.context - 1 - len(prompts[0])
-        if room < 64:
-            raise ValueError("the text is too long")
-        limit = min(max_frames or DEFAULT_MAX_FRAMES, room)
-        request = Request((), tuple(prompts), cfg_scale, seed, limit)
-        with torch.inference_mode():
-            batch = Batch(self.network, sampling, len(prompts), request.positions)
-            batch.admit(request)
-            while not request.done:
-                batch.step()
-                if progress:
-                    progress(len(request.frames), limit)
-            codes = torch.tensor(request.frames, dtype=torch.int64).view(-1, self.network.books)
-            waveform = self.decoder(codes)
-        return Speech(waveform.clone(), self.sample_rate, codes.clone())
+        planner = Planner(
+            self.network, self.prompter, speaker, operator.index(seed), max_chars, max_frames
+        )
+        pieces = planner.plan(
+            text, Speaker(voice, instruction) if speakers is None else speakers, cfg_scale
+        )
+        scheduler = Scheduler(planner, pieces, sampling, batch_size, progress)
+        return narrate(scheduler, self.decoder, self.sample_rate, pause, live)
+
+    def speak(self, text: str, *arguments: Any, **options: Any) -> Speech:
+        """The whole recording. It takes the arguments of `chunks`."""
+        chunks = list(self.chunks(text, *arguments, **options))
+        return Speech(
+            torch.cat([chunk.waveform for chunk in chunks]),
+            self.sample_rate,
+            torch.cat([chunk.codes for chunk in chunks]),
+            [chunk.cue for chunk in chunks if chunk.cue],
+        )
+
+    def stream(self, text: str, *arguments: Any, **options: Any) -> Iterator[Tensor]:
+        """Pieces of the waveform, as they are made. It takes the arguments of `chunks`."""
+        return (chunk.waveform for chunk in self.chunks(text, *arguments, **options, live=True))

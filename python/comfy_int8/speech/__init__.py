@@ -1,0 +1,1 @@
+"""What any speech model needs around it: sentences, scripts, clips and subtitles."""
