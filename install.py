@@ -1,6 +1,7 @@
 """Builds the native library in place, for the Python that runs this script.
 
-ComfyUI's Manager runs it after installing `requirements.txt`. It installs nothing.
+ComfyUI's Manager runs it after installing `requirements.txt`. It installs nothing. Its arguments go
+to CMake: `-DINT8_CUDA=ON` adds the CUDA library.
 """
 
 import os

@@ -27,7 +27,26 @@ from comfy_int8.models.breeze.pieces import Piece, Planner
 from comfy_int8.ops import reference
 
 FRAME_SECONDS = 0.08
-WORDS = ["the", "rain", "had", "stopped", "by", "the", "time", "we", "reached", "the", "harbour", "and", "all", "the", "boats", "were", "coming", "in"]
+WORDS = [
+    "the",
+    "rain",
+    "had",
+    "stopped",
+    "by",
+    "the",
+    "time",
+    "we",
+    "reached",
+    "the",
+    "harbour",
+    "and",
+    "all",
+    "the",
+    "boats",
+    "were",
+    "coming",
+    "in",
+]
 VOICE = Voice(
     torch.randint(2048, (100, 16), generator=torch.Generator().manual_seed(0)), " ".join(WORDS)
 )
@@ -77,7 +96,8 @@ def one_piece(tts: BreezeTTS) -> None:
     speech = tts.speak(" ".join(sentences(2)), progress=lambda *_: memory.append(resident()))
     seconds, audio = time.perf_counter() - start, len(speech.codes) * FRAME_SECONDS
     print(
-        f"One piece: {audio:.1f} s of audio in {seconds:.1f} s; at most {max(*memory, resident()):.2f} GB resident"
+        f"One piece: {audio:.1f} s of audio in {seconds:.1f} s; "
+        f"at most {max(*memory, resident()):.2f} GB resident"
     )
 
 
@@ -105,8 +125,10 @@ def codec(tts: BreezeTTS) -> None:
     seconds = race({"ours": lambda: tts.decoder(VOICE.codes), "plain": plain, "peak": peak}, 0, 9)
     rate = counter.get_total_flops() / seconds["ours"]
     print(
-        f"Codec: {seconds['ours'] / frames * 1e3:.1f} ms a frame, {seconds['plain'] / seconds['ours']:.2f}x plain "
-        f"PyTorch; {rate / 1e9:.0f} GFLOPS, {rate * seconds['peak'] / operations:.0%} of the peak; SNR {snr:.0f} dB"
+        f"Codec: {seconds['ours'] / frames * 1e3:.1f} ms a frame, "
+        f"{seconds['plain'] / seconds['ours']:.2f}x "
+        f"plain PyTorch; {rate / 1e9:.0f} GFLOPS, "
+        f"{rate * seconds['peak'] / operations:.0%} of the peak; SNR {snr:.0f} dB"
     )
 
 
@@ -124,7 +146,8 @@ def long_text(tts: BreezeTTS) -> None:
     (short, *_), (long, audio, memory) = (narrate(tts, count, batch_size=8) for count in (8, 80))
     quarters = ", ".join(f"{memory[len(memory) * i // 4 - 1]:.2f}" for i in (1, 2, 3, 4))
     print(
-        f"Ten times the text ({audio:.0f} s of audio): {long / short:.1f}x the time; GB resident by quarter: {quarters}"
+        f"Ten times the text ({audio:.0f} s of audio): {long / short:.1f}x the time; "
+        f"GB resident by quarter: {quarters}"
     )
 
 
@@ -142,7 +165,8 @@ def repeats(tts: BreezeTTS) -> None:
             outputs.add(speech.waveform.numpy().tobytes())
         memory.append(resident())
     print(
-        f"Fifty runs: {len(outputs)} distinct output; {memory[4]:.3f} GB after 5, {memory[-1]:.3f} GB after 50"
+        f"Fifty runs: {len(outputs)} distinct output; "
+        f"{memory[4]:.3f} GB after 5, {memory[-1]:.3f} GB after 50"
     )
 
 

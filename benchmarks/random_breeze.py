@@ -1,6 +1,6 @@
 """Writes a Breeze-TTS-2 folder of random weights, at full size for benchmarks or tiny for tests.
 
-python benchmarks/random_breeze.py FOLDER
+python benchmarks/random_breeze.py FOLDER    # 17 GB: BF16, all-INT8 and hybrid weights
 """
 
 import itertools
@@ -16,7 +16,14 @@ from typing import Any
 import torch
 from tokenizers import Tokenizer, models, normalizers
 
-from comfy_int8.checkpoint import Checkpoint, StoredTensor, write_checkpoint
+from comfy_int8.checkpoint import (
+    Checkpoint,
+    Recipe,
+    StoredTensor,
+    convert,
+    open_checkpoint,
+    write_checkpoint,
+)
 
 Json = dict[str, Any]
 Shapes = Iterator[tuple[str, tuple[int, ...]]]
@@ -284,4 +291,8 @@ def write_folder(folder: Path, full: bool) -> Path:
 
 
 if __name__ == "__main__":
-    print(write_folder(Path(sys.argv[1]), full=True))
+    weights = write_folder(Path(sys.argv[1]), full=True)
+    for kind, recipe in (("convrot", Recipe()), ("hybrid", Recipe(exclude="depth_decoder"))):
+        convert(
+            open_checkpoint(weights), weights.with_name(f"model-int8-{kind}.safetensors"), recipe
+        )

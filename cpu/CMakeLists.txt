@@ -1,9 +1,7 @@
 add_library(int8_cpu STATIC
   attention.cpp conv.cpp dispatch.cpp known_answer.cpp linear.cpp plan.cpp quantize.cpp scratch.cpp
   isa/portable.cpp)
-target_include_directories(int8_cpu PUBLIC ${PROJECT_SOURCE_DIR})
-# Back ends agree bit for bit only if the compiler fuses no multiply and add by itself.
-target_compile_options(int8_cpu PUBLIC -Wall -Wextra -ffp-contract=off -fno-math-errno)
+target_link_libraries(int8_cpu PUBLIC int8_core)
 
 # Only an instruction set's own file gets its flags.
 function(add_isa name)

@@ -5,7 +5,7 @@
 //   Panel form, for large M: vectors run across tokens, and four weight bytes are broadcast.
 #pragma once
 
-#include "cpu/types.h"
+#include "core/problems.h"
 
 namespace int8::cpu {
 

@@ -39,7 +39,7 @@ void quantize(const Context& context, const Quantize& problem) {
       scales[row] = backend.find_scale(values, k);
     });
     float& largest = *problem.scales;
-    largest = backend.find_scale(nullptr, 0);
+    largest = scale_for(0);
     for (const float scale : scales)
       largest = std::isnan(scale) || scale > largest ? scale : largest;
   }

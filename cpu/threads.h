@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "cpu/types.h"
+#include "core/problems.h"
 
 namespace int8::cpu {
 

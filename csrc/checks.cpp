@@ -75,8 +75,7 @@ ScalarType checked_out_dtype(std::optional<ScalarType> out_dtype, ScalarType oth
   return dtype;
 }
 
-cpu::Activation checked_activation(const std::optional<std::string>& input_act) {
-  using cpu::Activation;
+Activation checked_activation(const std::optional<std::string>& input_act) {
   if (!input_act) return Activation::kNone;
   constexpr std::array<std::pair<std::string_view, Activation>, 5> kNames = {{
       {"rms_norm", Activation::kRmsNorm},

@@ -20,6 +20,6 @@ void check_rotation(int64_t convrot_groupsize, int64_t k);
 int64_t check_weight_scale(const Tensor& weight, const Tensor& scale, const Tensor& first);
 
 ScalarType checked_out_dtype(std::optional<ScalarType> out_dtype, ScalarType otherwise);
-cpu::Activation checked_activation(const std::optional<std::string>& input_act);
+Activation checked_activation(const std::optional<std::string>& input_act);
 
 }  // namespace int8

@@ -1,35 +1,27 @@
 #include "csrc/operators.h"
 
-#include "cpu/dispatch.h"
-#include "cpu/operators.h"
 #include "csrc/checks.h"
-#include "csrc/torch_pool.h"
+#include "csrc/device.h"
 
 namespace int8 {
 namespace {
 
-cpu::Context cpu_context() {
-  const cpu::Backend* backend = cpu::active_backend();
-  STD_TORCH_CHECK(backend != nullptr, "no CPU back end passed its known-answer test");
-  return {*backend, torch_pool()};
-}
-
-cpu::Matrix optional_rows(Inputs& inputs, std::string_view name, const OptionalTensor& tensor,
-                          const Tensor& first, Sizes shape) {
+Matrix optional_rows(Inputs& inputs, std::string_view name, const OptionalTensor& tensor,
+                     const Tensor& first, Sizes shape) {
   if (!tensor) return {};
   check_float(name, *tensor, first);
   check_shape(name, *tensor, shape);
   return inputs.rows(*tensor);
 }
 
-std::vector<cpu::Weight> checked_weights(Inputs& inputs, const Tensor& x,
-                                         const std::vector<Tensor>& weights,
-                                         const std::vector<Tensor>& scales) {
+std::vector<Weight> checked_weights(Inputs& inputs, const Tensor& x,
+                                    const std::vector<Tensor>& weights,
+                                    const std::vector<Tensor>& scales) {
   STD_TORCH_CHECK(
       !weights.empty() && (scales.empty() || scales.size() == weights.size()),
       "weight_scales must be empty or as long as weights, which must not be empty, got ",
       scales.size(), " and ", weights.size());
-  std::vector<cpu::Weight> checked;
+  std::vector<Weight> checked;
   checked.reserve(weights.size());
   for (size_t i = 0; i < weights.size(); ++i) {
     if (scales.empty()) {
@@ -45,8 +37,8 @@ std::vector<cpu::Weight> checked_weights(Inputs& inputs, const Tensor& x,
                     " with ", checked[0].groups, " and K = ", checked[i].k, " with ",
                     checked[i].groups);
   }
-  STD_TORCH_CHECK(checked[0].k <= cpu::kMaxK, "weight must have K of at most ", cpu::kMaxK,
-                  ", got ", checked[0].k);
+  STD_TORCH_CHECK(checked[0].k <= kMaxK, "weight must have K of at most ", kMaxK, ", got ",
+                  checked[0].k);
   return checked;
 }
 
@@ -68,21 +60,21 @@ Tensor multi_linear(const Tensor& x, const std::vector<Tensor>& weights,
                     std::optional<ScalarType> out_dtype,
                     const std::optional<std::string>& input_act, double norm_eps) {
   Inputs inputs;
-  cpu::Linear problem;
+  Linear problem;
   check_float("x", x, x);
   problem.weights = checked_weights(inputs, x, weights, weight_scales);
   const int64_t k = problem.weights[0].k;
   int64_t n = 0;
-  for (const cpu::Weight& weight : problem.weights) n += weight.n;
+  for (const Weight& weight : problem.weights) n += weight.n;
 
-  const cpu::Activation activation = checked_activation(input_act);
-  const int64_t width = cpu::is_gated(activation) ? 2 * k : k;
+  const Activation activation = checked_activation(input_act);
+  const int64_t width = is_gated(activation) ? 2 * k : k;
   std::vector<int64_t> shape = x.sizes().vec();
   STD_TORCH_CHECK(!shape.empty() && shape.back() == width, "x must have shape [..., ", width,
                   "] for a weight with K = ", k, ", got ", describe(x.sizes()));
   check_rotation(convrot_groupsize, k);
   STD_TORCH_CHECK(
-      norm_weight.has_value() == (activation == cpu::Activation::kRmsNorm),
+      norm_weight.has_value() == (activation == Activation::kRmsNorm),
       "norm_weight must be given exactly when input_act is 'rms_norm', got input_act = ",
       input_act.value_or("None"));
   STD_TORCH_CHECK(residual || !residual_scale, "residual_scale needs a residual, got None");
@@ -98,7 +90,7 @@ Tensor multi_linear(const Tensor& x, const std::vector<Tensor>& weights,
   problem.epilogue.residual_scale = optional_rows(inputs, "residual_scale", residual_scale, x, {n});
   Tensor y = allocate(x, shape, checked_out_dtype(out_dtype, x.scalar_type()));
   problem.epilogue.y = output_rows(y);
-  cpu::linear(cpu_context(), problem);
+  device::linear(x, problem);
   return y;
 }
 
@@ -120,8 +112,8 @@ std::tuple<Tensor, Tensor> quantize(const Tensor& w, int64_t convrot_groupsize,
   const Tensor scales =
       per_tensor ? allocate(w, {}, ScalarType::Float) : allocate(w, {n, groups}, ScalarType::Float);
   Inputs inputs;
-  cpu::quantize(cpu_context(), {inputs.rows(w), n, k, convrot_groupsize, groups, per_tensor,
-                                output_rows(codes).data, scales.mutable_data_ptr<float>()});
+  device::quantize(w, {inputs.rows(w), n, k, convrot_groupsize, groups, per_tensor,
+                       output_rows(codes).data, scales.mutable_data_ptr<float>()});
   return {codes, scales};
 }
 
@@ -131,8 +123,8 @@ Tensor dequantize(const Tensor& weight, const Tensor& weight_scale, int64_t conv
   check_rotation(convrot_groupsize, weight.size(1));
   Tensor w = allocate(weight, weight.sizes(), checked_out_dtype(out_dtype, ScalarType::Float));
   Inputs inputs;
-  cpu::dequantize(cpu_context(), inputs.weight(weight, &weight_scale, groups), convrot_groupsize,
-                  output_rows(w));
+  device::dequantize(weight, inputs.weight(weight, &weight_scale, groups), convrot_groupsize,
+                     output_rows(w));
   return w;
 }
 
@@ -146,7 +138,7 @@ Tensor attention(const Tensor& qkv, const Tensor& cache, const Tensor& starts, c
                       cache.numel() > 0 && cache.size(4) % 2 == 0,
                   "cache must be dense, [batch, 2, kv_heads, capacity, an even head_dim], got ",
                   describe(cache.sizes()));
-  cpu::Attention a;
+  Attention a;
   a.batch = cache.size(0);
   a.kv_heads = cache.size(2);
   a.capacity = cache.size(3);
@@ -170,7 +162,8 @@ Tensor attention(const Tensor& qkv, const Tensor& cache, const Tensor& starts, c
 
   Inputs inputs;
   a.starts = static_cast<const int64_t*>(inputs.dense(starts));
-  for (int64_t i = 0; i < a.batch; ++i) {
+  // On a GPU the host cannot see the positions, so the kernels check them and give NaN.
+  for (int64_t i = 0; i < a.batch && starts.is_cpu(); ++i) {
     STD_TORCH_CHECK(a.starts[i] >= 0 && a.starts[i] <= a.capacity - a.tokens, "starts must leave ",
                     a.tokens, " of the cache's ", a.capacity, " positions, got ", a.starts[i]);
   }
@@ -185,45 +178,7 @@ Tensor attention(const Tensor& qkv, const Tensor& cache, const Tensor& starts, c
   a.scale = static_cast<float>(scale);
   a.look_back = look_back;
   a.look_ahead = look_ahead;
-  cpu::attention(cpu_context(), a);
-  return y;
-}
-
-Tensor causal_conv(const Tensor& x, const Tensor& history, const Tensor& weight, const Tensor& bias,
-                   const OptionalTensor& snake, const OptionalTensor& residual, int64_t dilation,
-                   int64_t upsample) {
-  STD_TORCH_CHECK(x.dim() == 2 && weight.dim() == 3 && weight.size(2) > 0,
-                  "x must be [inputs, length] and weight [rows, inputs, taps], got ",
-                  describe(x.sizes()), " and ", describe(weight.sizes()));
-  STD_TORCH_CHECK(
-      dilation > 0 && upsample > 0 && weight.size(0) % upsample == 0 &&
-          (upsample == 1 || !residual),
-      "dilation must be positive, and upsample divide the rows and be 1 with a residual, got ",
-      dilation, " and ", upsample);
-  cpu::Conv c;
-  c.inputs = x.size(0);
-  c.length = x.size(1);
-  c.rows = weight.size(0);
-  c.taps = weight.size(2);
-  c.dilation = dilation;
-  c.upsample = upsample;
-  Inputs inputs;
-  const auto floats = [&](std::string_view name, const OptionalTensor& tensor,
-                          Sizes shape) -> const float* {
-    if (!tensor) return nullptr;
-    check_float32(name, *tensor, x);
-    check_shape(name, *tensor, shape);
-    return static_cast<const float*>(inputs.dense(*tensor));
-  };
-  c.x = floats("x", x, x.sizes());
-  c.history = floats("history", history, {c.inputs, (c.taps - 1) * dilation});
-  c.weight = floats("weight", weight, {c.rows, c.inputs, c.taps});
-  c.bias = floats("bias", bias, {c.rows / upsample});
-  c.snake = floats("snake", snake, {2, c.inputs});
-  c.residual = floats("residual", residual, {c.rows, c.length});
-  Tensor y = allocate(x, {c.rows / upsample, c.length * upsample}, ScalarType::Float);
-  c.y = y.mutable_data_ptr<float>();
-  cpu::conv(cpu_context(), c);
+  device::attention(qkv, a);
   return y;
 }
 

@@ -32,8 +32,4 @@ Tensor attention(const Tensor& qkv, const Tensor& cache, const Tensor& starts, c
                  const OptionalTensor& q_norm, const OptionalTensor& k_norm, double norm_eps,
                  double scale, int64_t look_back, int64_t look_ahead);
 
-Tensor causal_conv(const Tensor& x, const Tensor& history, const Tensor& weight, const Tensor& bias,
-                   const OptionalTensor& snake, const OptionalTensor& residual, int64_t dilation,
-                   int64_t upsample);
-
 }  // namespace int8

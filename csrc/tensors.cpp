@@ -9,12 +9,12 @@
 namespace int8 {
 namespace {
 
-cpu::DType kernel_dtype(ScalarType dtype) {
+DType kernel_dtype(ScalarType dtype) {
   switch (dtype) {
-    case ScalarType::Half: return cpu::DType::kFloat16;
-    case ScalarType::BFloat16: return cpu::DType::kBFloat16;
-    case ScalarType::Char: return cpu::DType::kInt8;
-    default: return cpu::DType::kFloat32;
+    case ScalarType::Half: return DType::kFloat16;
+    case ScalarType::BFloat16: return DType::kBFloat16;
+    case ScalarType::Char: return DType::kInt8;
+    default: return DType::kFloat32;
   }
 }
 
@@ -78,47 +78,54 @@ bool is_float(ScalarType dtype) {
 
 Tensor allocate(const Tensor& like, Sizes sizes, ScalarType dtype) {
   std::vector<int64_t> strides(sizes.size(), 1);
-  for (size_t i = sizes.size(); i-- > 1;) strides[i - 1] = strides[i] * cpu::greater(sizes[i], 1);
+  for (size_t i = sizes.size(); i-- > 1;) strides[i - 1] = strides[i] * greater(sizes[i], 1);
   AtenTensorHandle handle = nullptr;
-  // The direct call is quick, but reports no cause. After a failure the dispatcher's call does.
-  if (!like.is_cpu() ||
-      aoti_torch_empty_strided(static_cast<int64_t>(sizes.size()), sizes.data(), strides.data(),
-                               shim_dtype(dtype), aoti_torch_device_type_cpu(), 0,
-                               &handle) != AOTI_TORCH_SUCCESS) {
-    return torch::stable::new_empty(like, sizes, dtype);
-  }
+  const bool on_cpu = like.is_cpu();
+  const AOTITorchError error = aoti_torch_empty_strided(
+      static_cast<int64_t>(sizes.size()), sizes.data(), strides.data(), shim_dtype(dtype),
+      on_cpu ? aoti_torch_device_type_cpu() : aoti_torch_device_type_cuda(),
+      on_cpu ? 0 : like.get_device_index(), &handle);
+  // The stable ABI passes on no exception, so ops/cuda.py and the scheduler look for these words.
+  STD_TORCH_CHECK(error == AOTI_TORCH_SUCCESS, on_cpu ? "CPU" : "CUDA",
+                  " out of memory. Tried to allocate ", describe(sizes), " of ", describe(dtype));
   Tensor tensor(handle);
-  prefer_huge_pages(static_cast<char*>(tensor.mutable_data_ptr()),
-                    tensor.numel() * cpu::element_bytes(kernel_dtype(dtype)));
+  if (on_cpu)
+    prefer_huge_pages(static_cast<char*>(tensor.mutable_data_ptr()),
+                      tensor.numel() * element_bytes(kernel_dtype(dtype)));
   return tensor;
 }
 
-cpu::MutableMatrix output_rows(const Tensor& tensor) {
-  const cpu::DType dtype = kernel_dtype(tensor.scalar_type());
+MutableMatrix output_rows(const Tensor& tensor) {
+  const DType dtype = kernel_dtype(tensor.scalar_type());
   return {static_cast<char*>(tensor.mutable_data_ptr()), dtype,
-          tensor.sizes().back() * cpu::element_bytes(dtype)};
+          tensor.sizes().back() * element_bytes(dtype)};
 }
 
-cpu::Matrix Inputs::rows(const Tensor& tensor) {
-  const cpu::DType dtype = kernel_dtype(tensor.scalar_type());
+Matrix Inputs::rows(const Tensor& tensor) {
+  const DType dtype = kernel_dtype(tensor.scalar_type());
   const std::optional<int64_t> stride = row_stride(tensor.sizes(), tensor.strides());
   const void* data = stride ? tensor.const_data_ptr() : dense(tensor);
   return {static_cast<const char*>(data), dtype,
-          (stride ? *stride : tensor.sizes().back()) * cpu::element_bytes(dtype)};
+          (stride ? *stride : tensor.sizes().back()) * element_bytes(dtype)};
 }
 
 const void* Inputs::dense(const Tensor& tensor) {
   if (tensor.is_contiguous()) return tensor.const_data_ptr();
-  return copies_.emplace_back(torch::stable::contiguous(tensor)).const_data_ptr();
+  return copy(tensor, tensor.scalar_type()).const_data_ptr();
 }
 
-cpu::Weight Inputs::weight(const Tensor& values, const Tensor* scale, int64_t groups) {
-  cpu::Weight weight = {rows(values), {}, values.size(0), values.size(1), groups};
+const Tensor& Inputs::copy(const Tensor& tensor, ScalarType dtype) {
+  Tensor& made = copies_.emplace_back(allocate(tensor, tensor.sizes(), dtype));
+  torch::stable::copy_(made, tensor);
+  return made;
+}
+
+Weight Inputs::weight(const Tensor& values, const Tensor* scale, int64_t groups) {
+  Weight weight = {rows(values), {}, values.size(0), values.size(1), groups};
   if (scale != nullptr) {
-    const Tensor wide = scale->scalar_type() == ScalarType::Float
-                            ? *scale
-                            : copies_.emplace_back(torch::stable::to(*scale, ScalarType::Float));
-    weight.scale = {static_cast<const char*>(dense(wide)), cpu::DType::kFloat32,
+    const Tensor wide =
+        scale->scalar_type() == ScalarType::Float ? *scale : copy(*scale, ScalarType::Float);
+    weight.scale = {static_cast<const char*>(dense(wide)), DType::kFloat32,
                     wide.numel() == 1 ? 0 : groups * 4};
   }
   return weight;

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "cpu/types.h"
+#include "core/problems.h"
 
 namespace int8 {
 
@@ -25,18 +25,20 @@ bool is_float(ScalarType dtype);
 Tensor allocate(const Tensor& like, Sizes sizes, ScalarType dtype);
 
 // A dense tensor as rows of its last dimension.
-cpu::MutableMatrix output_rows(const Tensor& tensor);
+MutableMatrix output_rows(const Tensor& tensor);
 
 // Lends tensors to a kernel, and keeps alive any copy that had to be made for it.
 class Inputs {
  public:
   // As rows of the last dimension. Copies only if their elements or their spacing are uneven.
-  cpu::Matrix rows(const Tensor& tensor);
+  Matrix rows(const Tensor& tensor);
   const void* dense(const Tensor& tensor);
   // The scale must have passed check_weight_scale(), which returned `groups`.
-  cpu::Weight weight(const Tensor& values, const Tensor* scale, int64_t groups);
+  Weight weight(const Tensor& values, const Tensor* scale, int64_t groups);
 
  private:
+  const Tensor& copy(const Tensor& tensor, ScalarType dtype);
+
   std::vector<Tensor> copies_;
 };
 

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from card import on_card
 from hypothesis import HealthCheck, settings
 from random_breeze import write_folder
 
@@ -20,8 +21,10 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-CPU_BACKENDS = comfy_int8.backends()
+CPU_BACKENDS = [name for name in comfy_int8.backends() if name != "cuda"]
 NATIVE_BACKENDS = [name for name in CPU_BACKENDS if name != "torch"]
+# As the card chooses, then with each lesser family of products forced.
+CARD_BACKENDS = ["cuda", "cuda-mma", "cuda-direct"] if "cuda" in comfy_int8.backends() else []
 
 
 @pytest.fixture(autouse=True)
@@ -38,29 +41,28 @@ def shared():
     return folder
 
 
-@pytest.fixture(params=NATIVE_BACKENDS)
-def native(request):
-    """`torch.ops.int8`, on each native back end in turn."""
-    comfy_int8.select_backend(request.param)
-    yield torch.ops.int8
-    comfy_int8.select_backend(NATIVE_BACKENDS[0])
-
-
 @pytest.fixture(scope="session")
 def fallback():
     """The plain-PyTorch operators, under the same names."""
     return type("Fallback", (), {name: staticmethod(op) for name, (op, _) in OPERATORS.items()})
 
 
-@pytest.fixture(params=CPU_BACKENDS)
-def ops(request, fallback):
-    """The operators on each back end in turn, the fallback included."""
+def _operators(request, fallback):
     if request.param == "torch":
         yield fallback
+    elif request.param.startswith("cuda"):
+        with on_card(request.param.split("-")[1:]) as operators:
+            yield operators
     else:
         comfy_int8.select_backend(request.param)
         yield torch.ops.int8
         comfy_int8.select_backend(NATIVE_BACKENDS[0])
+
+
+# The operators on each back end in turn: the native CPU ones; those and a card's; those and the fallback.
+native = pytest.fixture(_operators, params=NATIVE_BACKENDS, name="native")
+kernels = pytest.fixture(_operators, params=NATIVE_BACKENDS + CARD_BACKENDS, name="kernels")
+ops = pytest.fixture(_operators, params=CPU_BACKENDS + CARD_BACKENDS, name="ops")
 
 
 @pytest.fixture(scope="session")

@@ -34,20 +34,16 @@ void prepare_head(const Attention& a, const float* head, const Matrix& norm, int
   }
 }
 
-static INT8_INLINE float* cached(const Attention& a, int64_t sequence, int64_t part, int64_t head) {
-  return a.cache + ((sequence * 2 + part) * a.kv_heads + head) * a.capacity * a.head_dim;
-}
-
 template <class V>
 void append_key_value(const Attention& a, int64_t index) {
   const int64_t head = index % a.kv_heads;
   const int64_t row = index / a.kv_heads;
   const int64_t sequence = row / a.tokens;
   const int64_t position = a.starts[sequence] + row % a.tokens;
-  const float* key = a.qkv + (row * (a.heads + 2 * a.kv_heads) + a.heads + head) * a.head_dim;
-  prepare_head<V>(a, key, a.k_norm, position, cached(a, sequence, 0, head) + position * a.head_dim);
-  std::memcpy(cached(a, sequence, 1, head) + position * a.head_dim, key + a.kv_heads * a.head_dim,
-              a.head_dim * sizeof(float));
+  prepare_head<V>(a, projected(a, row, a.heads + head), a.k_norm, position,
+                  cached(a, sequence, 0, head, position));
+  std::memcpy(cached(a, sequence, 1, head, position),
+              projected(a, row, a.heads + a.kv_heads + head), a.head_dim * sizeof(float));
 }
 
 // scores[j] = query . keys[j] * scale. Writes up to three scores past `count`.
@@ -119,19 +115,15 @@ void attend(const Attention& a, int64_t index, float* buffer) {
   const int64_t sequence = index / a.tokens / a.heads;
   const int64_t row = sequence * a.tokens + token;
   const int64_t size = a.head_dim;
-  const int64_t position = a.starts[sequence] + token;
-  const int64_t first = position - lesser(position, a.look_back);
-  const int64_t count = position + lesser(a.tokens - 1 - token, a.look_ahead) + 1 - first;
+  const auto [position, first, count] = window_of(a, sequence, token);
   const int64_t kv_head = head / (a.heads / a.kv_heads);
 
   float* scores = buffer + size;
-  const float* query = a.qkv + (row * (a.heads + 2 * a.kv_heads) + head) * size;
-  prepare_head<V>(a, query, a.q_norm, position, buffer);
-  score_keys<V>(buffer, cached(a, sequence, 0, kv_head) + first * size, count, size, a.scale,
-                scores);
+  prepare_head<V>(a, projected(a, row, head), a.q_norm, position, buffer);
+  score_keys<V>(buffer, cached(a, sequence, 0, kv_head, first), count, size, a.scale, scores);
   const float total = exponentiate<V>(scores, count);
 
-  const float* values = cached(a, sequence, 1, kv_head) + first * size;
+  const float* values = cached(a, sequence, 1, kv_head, first);
   float* out = a.y + (row * a.heads + head) * size;
   int64_t at = 0;
   for (; at + 4 * kLanes <= size; at += 4 * kLanes) {

@@ -1,7 +1,6 @@
 // Work on one row of floats: the prologue, the rotation, the quantiser and their inverse.
 #pragma once
 
-#include <cfloat>
 #include <cmath>
 
 #include "cpu/simd/math.h"
@@ -9,24 +8,11 @@
 
 namespace int8::cpu {
 
-// One radix-4 stage of ConvRot among lanes that are Stride apart.
+// butterfly(), with the same roundings, among lanes that are Stride apart.
 template <int Stride, class V>
 INT8_INLINE V butterfly_lanes(const V& v) {
   const V other = v.template exchange<Stride>();
   return (v + other) + (v - other).template exchange<2 * Stride>();
-}
-
-// The same stage, with the same roundings, among four vectors.
-template <class V>
-INT8_INLINE void butterfly(V (&v)[4]) {
-  const V front = v[0] + v[1];
-  const V back = v[2] + v[3];
-  const V front_step = v[0] - v[1];
-  const V back_step = v[2] - v[3];
-  v[0] = front + back_step;
-  v[1] = front - back_step;
-  v[2] = back + front_step;
-  v[3] = back - front_step;
 }
 
 // The stages of the rotation from stride 64 up, in place.
@@ -37,7 +23,7 @@ void rotate_far(float* row, int64_t k, int64_t group) {
       for (float* at = run; at < run + stride; at += kLanes) {
         V v[4] = {V::load(at), V::load(at + stride), V::load(at + 2 * stride),
                   V::load(at + 3 * stride)};
-        butterfly(v);
+        butterfly(v[0], v[1], v[2], v[3]);
         INT8_UNROLL
         for (int i = 0; i < 4; ++i) v[i].store(at + i * stride);
       }
@@ -60,7 +46,7 @@ INT8_INLINE void fill_rotated(float* out, int64_t k, int64_t group, F value_at) 
       INT8_UNROLL
       for (V& one : v) one = butterfly_lanes<4>(one);
     }
-    if (group >= 64) butterfly(v);
+    if (group >= 64) butterfly(v[0], v[1], v[2], v[3]);
     INT8_UNROLL
     for (int i = 0; i < 4; ++i) v[i].store(to + i * kLanes);
   };
@@ -140,9 +126,7 @@ float find_scale(const float* values, int64_t count) {
     const V pair = max_bits(abs(V::load(values + at)), abs(V::load(values + at + kLanes)));
     largest = max_bits(largest, pair);
   }
-  const float magnitude = reduce(largest, [](const V& a, const V& b) { return max_bits(a, b); });
-  const float scale = magnitude / 127 > 1e-30F ? magnitude / 127 : 1e-30F;
-  return magnitude <= FLT_MAX ? scale : NAN;
+  return scale_for(reduce(largest, [](const V& a, const V& b) { return max_bits(a, b); }));
 }
 
 // A NaN scale gives codes of zero, and carries the fault into every result of its row.

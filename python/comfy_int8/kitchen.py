@@ -1,5 +1,6 @@
 """Serves comfy-kitchen's INT8 calls, so that every INT8 model in ComfyUI runs on our kernels."""
 
+import math
 from collections.abc import Callable, Mapping
 from types import SimpleNamespace
 from typing import Any
@@ -7,11 +8,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .ops import backends, checks
+from .ops import checks, cpu_backend, cuda
 
 NAME = "comfy_int8"
 _DTYPE_CODES = (torch.float32, torch.float16, torch.bfloat16)
 Arguments = Mapping[str, Any]
+
+# The families of CUDA kernels that have been tested on a card, each with those of comfy-kitchen's back
+# ends that it beat there. benchmarks/gpu.py prints the entries. Only these take comfy-kitchen's calls.
+CUDA_WINS: dict[str, set[str]] = {}
 
 
 def _linear_call(given: Arguments) -> tuple[tuple[Any, ...], dict[str, Any]]:
@@ -88,10 +93,30 @@ _CALLS: dict[str, tuple[Callable[..., Any], Callable[[Arguments], None], str]] =
 }
 
 
+def _cuda_objection(weight: Tensor, x: Tensor | None) -> str | None:
+    from comfy_kitchen.registry import registry
+
+    # ComfyUI disables comfy-kitchen's own CUDA back end on builds of torch before CUDA 13.
+    rival = next(
+        name
+        for name in registry._priority
+        if name in ("cuda", "triton", "eager") and registry.is_available(name)
+    )
+    if x is not None:
+        family = cuda.family_for(weight, math.prod(x.shape[:-1]))
+    else:
+        family = "weights" if cuda.passed_families(weight.device) else None
+    return (
+        None
+        if family and rival in CUDA_WINS.get(family, ())
+        else f"{family} is not known to beat {rival}"
+    )
+
+
 def _objection(check: Callable[[Arguments], None], known: set[str], given: Arguments) -> str | None:
     """Why a call is left to the next back end, if it is."""
     for key, value in given.items():
-        if isinstance(value, Tensor) and not value.is_cpu:
+        if isinstance(value, Tensor) and not (value.is_cpu or (value.is_cuda and CUDA_WINS)):
             return f"{key} is on {value.device}"
         if key not in known and (isinstance(value, Tensor) or value):
             return f"{key} is not supported"
@@ -99,7 +124,8 @@ def _objection(check: Callable[[Arguments], None], known: set[str], given: Argum
         check(given)
     except (RuntimeError, KeyError) as error:
         return str(error)
-    return None
+    weight = given["weight" if "weight" in given else "q"]
+    return _cuda_objection(weight, given.get("x")) if weight.is_cuda else None
 
 
 def register_kitchen_backend(enabled: bool = True) -> bool:
@@ -110,7 +136,7 @@ def register_kitchen_backend(enabled: bool = True) -> bool:
     from comfy_kitchen.constraints import FunctionConstraints, ValidationResult
     from comfy_kitchen.registry import registry
 
-    if not enabled or backends()[0] == "torch":
+    if not enabled or cpu_backend() == "torch":
         registry.disable(NAME)
         return False
 

@@ -56,7 +56,7 @@ class Server:
     def run(self, workflow):
         """The outputs of a workflow that must succeed."""
         result = self.result(self.submit(workflow))
-        assert result["status"]["status_str"] == "success", self.log()
+        assert result["status"]["status_str"] == "success", result["status"]["messages"][-1]
         return result["outputs"]
 
 

@@ -9,7 +9,9 @@ import torch.nn.functional as F
 from comfy_kitchen.registry import registry
 from comfy_kitchen.tensor import QuantizedTensor
 from helpers import relative_error
+from torch._subclasses import FakeTensorMode
 
+from comfy_int8 import kitchen as backend
 from comfy_int8 import register_kitchen_backend
 
 kitchen = torch.ops.comfy_kitchen
@@ -104,3 +106,27 @@ def test_registering_again_keeps_the_other_back_ends_in_order():
     register_kitchen_backend()
     assert registry._priority == before
     assert (before[0], before[-1]) == ("comfy_int8", "eager")
+
+
+@pytest.mark.parametrize(
+    ("wins", "taken"),
+    [
+        ({}, False),
+        ({"decode": {"eager"}}, True),
+        ({"decode": {"cuda"}}, False),
+        ({"mma": {"eager"}}, False),
+    ],
+)
+def test_cuda_calls_are_taken_only_by_families_that_won_on_a_card(monkeypatch, wins, taken):
+    monkeypatch.setattr(backend, "CUDA_WINS", wins)
+    monkeypatch.setattr(backend.cuda, "family_for", lambda _, m: "decode" if m <= 16 else "mma")
+    monkeypatch.setattr(registry, "is_available", lambda name: name in ("comfy_int8", "eager"))
+    with FakeTensorMode():
+        call = {
+            "x": torch.empty(2, 5, 64, device="cuda"),
+            "weight": torch.empty(8, 64, dtype=torch.int8, device="cuda"),
+            "weight_scale": torch.empty(8, 1, device="cuda"),
+        }
+        assert (
+            registry.validate_backend_for_call("comfy_int8", "int8_linear", call).success == taken
+        )

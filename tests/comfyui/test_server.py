@@ -3,18 +3,30 @@
 import pytest
 import soundfile
 import torch
-from helpers import assert_same
+from helpers import ROOT, assert_same
+from hub import stand_in_hub
 from safetensors.torch import load_file
 
+from comfy_int8 import Speaker, Voice
+from comfy_int8.models.breeze.download import FOLDER, WEIGHTS
+from comfy_int8.speech.clips import read_clip
+
 INT8 = "model-int8-convrot.safetensors"
-SAMPLING = {"seed": 7, "temperature": 0.9, "top_k": 50, "top_p": 1.0, "repetition_penalty": 1.1}
+SAMPLING = {
+    "seed": 7,
+    "temperature": 0.9,
+    "top_k": 5,
+    "top_p": 1.0,
+    "repetition_penalty": 1.0,
+    "max_chars": 600,
+}
 
 
 def node(kind, **inputs):
     return {"class_type": kind, "inputs": inputs}
 
 
-def speaking(weights=f"tiny/{INT8}", **changes):
+def speaking(weights=f"tiny/{INT8}", download=False, **changes):
     options = {
         "text": "Hello there.",
         "instruction": "A calm voice.",
@@ -22,10 +34,14 @@ def speaking(weights=f"tiny/{INT8}", **changes):
         "max_frames": 6,
     }
     return {
-        "load": node("Int8BreezeLoader", weights=weights, precision="stored"),
+        "load": node("Int8BreezeLoader", weights=weights, precision="stored", download=download),
         "speak": node("Int8BreezeSpeak", model=["load", 0], **options | SAMPLING | changes),
         "save": node("SaveAudio", audio=["speak", 0], filename_prefix="speech"),
     }
+
+
+def failure(server, workflow):
+    return server.result(server.submit(workflow))["status"]["messages"][-1][1]["exception_message"]
 
 
 def saved_audio(server, workflow):
@@ -51,7 +67,7 @@ def test_only_weights_are_listed(server):
     names = {
         f"{folder}/{file}" for folder in ("tiny", "extra") for file in (INT8, "model.safetensors")
     }
-    assert set(inputs["weights"][1]["options"]) == names
+    assert set(inputs["weights"][1]["options"]) == names | {f"{FOLDER}/{name}" for name in WEIGHTS}
 
 
 def test_an_interruption_and_an_unloading_change_nothing(server):
@@ -68,8 +84,7 @@ def test_an_interruption_and_an_unloading_change_nothing(server):
 
 
 def test_an_error_reaches_the_user(server):
-    result = server.result(server.submit(speaking(text=" ")))
-    assert "text is empty" in result["status"]["messages"][-1][1]["exception_message"]
+    assert "text is empty" in failure(server, speaking(text=" "))
 
 
 def test_the_quantize_node(server, tiny_breeze):
@@ -84,7 +99,7 @@ def test_the_quantize_node(server, tiny_breeze):
     written = server.base / "models/breezetts2/tiny" / INT8
     written.unlink()
     written.write_text("the user's own")
-    assert server.result(server.submit(quantizing(False)))["status"]["status_str"] == "error"
+    assert "turn on `overwrite`" in failure(server, quantizing(False))
     assert written.read_text() == "the user's own"
     assert "35 INT8 layers" in server.run(quantizing(True))["q"]["text"][0]
     assert_same(load_file(written), load_file(tiny_breeze / INT8))
@@ -97,6 +112,81 @@ def test_without_the_native_library(start_server):
         assert "the torch back end serves its own nodes only" in server.log()
 
 
-def test_the_setting_leaves_comfy_kitchen_alone(start_server):
-    with start_server(COMFY_INT8_KITCHEN="0") as server:
+def test_downloading_and_the_setting_that_leaves_comfy_kitchen_alone(start_server, tiny_breeze):
+    with (
+        stand_in_hub(tiny_breeze) as hub,
+        start_server(COMFY_INT8_KITCHEN="0", HF_ENDPOINT=hub.url) as server,
+    ):
         assert "back end serves its own nodes only" in server.log()
+        weights = f"{FOLDER}/{WEIGHTS[0]}"
+        assert "Non-Commercial" in failure(server, speaking(weights))
+        assert not hub.fetched
+        assert_same(
+            saved_audio(server, speaking(weights, download=True)), saved_audio(server, speaking())
+        )
+        assert len(hub.fetched) == len(hub.files)
+
+
+def test_clone_save_load_and_dialogue(server, tts):
+    clip = server.base / "input/clip.wav"
+    soundfile.write(clip, torch.linspace(0, 2000, 44100).sin().expand(2, -1).T.numpy() / 2, 44100)
+    voice = tts.clone(*read_clip(clip), "Hi.")
+
+    def cloning(name):
+        return {
+            "load": speaking()["load"],
+            "clip": node("LoadAudio", audio="clip.wav"),
+            "clone": node(
+                "Int8BreezeClone", model=["load", 0], audio=["clip", 0], transcript="Hi."
+            ),
+            "keep": node("Int8BreezeSaveVoice", voice=["clone", 0], name=name),
+        }
+
+    assert "plain file name" in failure(server, cloning("../outside"))
+    saved = [server.run(cloning(name))["keep"]["text"][0] for name in ("安", "安.safetensors")]
+    assert saved == ["安.safetensors", "安 (2).safetensors"]
+    assert_same(Voice.load(server.base / "models/breeze_voices" / saved[0]).codes, voice.codes)
+
+    script, options = "ann: Hello.\nBob: Yes.", {"pause": 0.2, "max_frames": 3, **SAMPLING}
+    workflow = speaking() | {
+        "voice": node("Int8BreezeLoadVoice", name=saved[0]),
+        "ann": node(
+            "Int8BreezeSpeaker", name="Ann", instruction="", cfg_scale=0, voice=["voice", 0]
+        ),
+        "bob": node(
+            "Int8BreezeSpeaker", name="Bob", instruction="Low.", cfg_scale=2, speakers=["ann", 0]
+        ),
+        "speak": node(
+            "Int8BreezeDialogue",
+            model=["load", 0],
+            speakers=["bob", 0],
+            script=script,
+            cfg_scale=0,
+            **options,
+        ),
+        "srt": node("PreviewAny", source=["speak", 1]),
+    }
+    expected = tts.speak(
+        script, speakers={"Ann": Speaker(voice), "Bob": Speaker(None, "Low.", 2)}, **options
+    )
+    torch.testing.assert_close(
+        saved_audio(server, workflow), expected.waveform, rtol=0, atol=2**-14
+    )
+    assert server.run(workflow)["srt"]["text"] == [expected.srt()]
+
+
+def test_every_node_has_tooltips_and_a_help_page(server):
+    ours = {
+        name: info for name, info in server.call("/object_info").items() if name.startswith("Int8")
+    }
+    assert set(ours) == {page.stem for page in (ROOT / "web/docs").iterdir()}
+    for name, info in ours.items():
+        page = (ROOT / f"web/docs/{name}.md").read_text()
+        for field, (_, details) in (
+            item
+            for group in info["input"].values()
+            for item in group.items()
+            if isinstance(item[1], list) and len(item[1]) == 2
+        ):
+            assert details["tooltip"]
+            assert f"`{field}`" in page, name

@@ -53,11 +53,11 @@ def problems(draw):
 
 
 @given(problem=problems())
-def test_native_kernels_match_the_reference_bit_for_bit(native, fallback, problem):
+def test_native_kernels_match_the_reference_bit_for_bit(kernels, fallback, problem):
     tensors, layouts, options = problem
     x, weight, scale, *_ = tensors.values()
     extras = {name: tensors[name] for name in list(tensors)[3:]}
-    actual = native.linear(**{n: scrambled(t, layouts[n]) for n, t in tensors.items()}, **options)
+    actual = kernels.linear(**{n: scrambled(t, layouts[n]) for n, t in tensors.items()}, **options)
     assert_same(actual, fallback.linear(x, weight, scale, **extras, **options))
 
 
@@ -178,7 +178,7 @@ def test_float_weights(ops, dtype, m, n, k):
 
 
 @pytest.mark.parametrize("kind", ["rows", "groups", "bfloat16"])
-def test_a_row_depends_on_neither_other_rows_nor_threads(native, kind):
+def test_a_row_depends_on_neither_other_rows_nor_threads(kernels, kind):
     x, norm = torch.randn(700, 4096), torch.rand(4096)
     weights, scales = {
         "rows": ([random_codes(150, 4096)], [torch.rand(150, 1)]),
@@ -187,7 +187,7 @@ def test_a_row_depends_on_neither_other_rows_nor_threads(native, kind):
     }[kind]
 
     def run(rows):
-        return native.multi_linear(rows, weights, scales, None, 64, norm, input_act="rms_norm")
+        return kernels.multi_linear(rows, weights, scales, None, 64, norm, input_act="rms_norm")
 
     whole, before = run(x), torch.get_num_threads()
     try:

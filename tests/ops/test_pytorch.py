@@ -166,7 +166,7 @@ def test_an_unknown_back_end_is_named():
 @pytest.mark.parametrize("damaged", [False, True])
 def test_without_a_library_the_fallback_serves_and_says_so(tmp_path, damaged):
     shutil.copytree(ROOT / "python/comfy_int8", tmp_path / "bare")
-    for library in (tmp_path / "bare").glob("*comfy_int8_cpu*"):
+    for library in (tmp_path / "bare").glob("*comfy_int8_c*"):
         library.write_text("not a library") if damaged else library.unlink()
     done = run_python(f"import torch, bare{CALL}print(bare.backends())", cwd=tmp_path)
     assert done.stdout.strip() == "['torch']"

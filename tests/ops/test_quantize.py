@@ -17,14 +17,14 @@ FORMS = [{}, {"per_tensor": True}, {"scale_groupsize": 32}, {"scale_groupsize": 
     dtype=st.sampled_from(FLOATS),
 )
 def test_native_kernels_match_the_reference_bit_for_bit(
-    native, fallback, n, runs, rotation, form, dtype
+    kernels, fallback, n, runs, rotation, form, dtype
 ):
     k = runs * max(rotation, form.get("scale_groupsize", 0), 7 if rotation == 0 else 0)
     w = torch.randn(k, n).to(dtype).T
-    codes, scales = native.quantize(w, rotation, **form)
+    codes, scales = kernels.quantize(w, rotation, **form)
     assert_same((codes, scales), fallback.quantize(w, rotation, **form))
     assert_same(
-        native.dequantize(codes, scales, rotation, out_dtype=dtype),
+        kernels.dequantize(codes, scales, rotation, out_dtype=dtype),
         fallback.dequantize(codes, scales, rotation, out_dtype=dtype),
     )
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from ..ops import backends
+from ..ops import cpu_backend
 
 Job = Callable[[], object]
 
@@ -65,7 +65,7 @@ def memory_readers(next_tensors: Callable[[], Iterable[torch.Tensor]]) -> dict[s
 
 def peak_multiplier(floats: bool = False) -> tuple[Job, int]:
     """A job that runs the back end's exact INT8 or float32 products flat out, and its operation count."""
-    job = partial(_probes().multiply_in_registers, backends()[0], floats)
+    job = partial(_probes().multiply_in_registers, cpu_backend(), floats)
     return job, job()
 
 
@@ -75,5 +75,5 @@ def describe_machine() -> str:
     names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
     return (
         f"{names[0] if names else platform.machine()}, {torch.get_num_threads()} threads, "
-        f"torch {torch.__version__}, back end {backends()[0]}"
+        f"torch {torch.__version__}, back end {cpu_backend()}"
     )

@@ -8,7 +8,7 @@ from operator import attrgetter
 import torch
 from torch import Tensor, nn
 
-from ..ops import backends
+from ..ops import cpu_backend
 from .config import Config
 from .weights import Weights, frozen
 
@@ -186,7 +186,7 @@ class GatedTransformer(Transformer):
 
     def __init__(self, layers: Sequence[GatedLayer]) -> None:
         super().__init__(layers)
-        self._arguments = _stack_arguments(layers) if backends()[0] != "torch" else None
+        self._arguments = _stack_arguments(layers) if cpu_backend() != "torch" else None
 
     def run(self, x: Tensor, cache: Cache, starts: Tensor) -> Tensor:
         if not (self._arguments and x.is_cpu):

@@ -1,8 +1,8 @@
 """The operators of `torch.ops.int8`. Importing this registers them."""
 
-from .backends import backends, build_advice, select_backend
+from .backends import backends, cpu_backend, select_backend
 from .library import register
 
 register()
 
-__all__ = ["backends", "build_advice", "select_backend"]
+__all__ = ["backends", "cpu_backend", "select_backend"]

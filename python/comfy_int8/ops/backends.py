@@ -5,6 +5,7 @@ import os
 import shlex
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 
 import torch
@@ -13,9 +14,34 @@ logger = logging.getLogger("comfy_int8")
 
 FALLBACK = "torch"
 _PACKAGE = Path(__file__).parents[1]
-_LIBRARY = _PACKAGE / {"win32": "comfy_int8_cpu.dll", "darwin": "libcomfy_int8_cpu.dylib"}.get(
-    sys.platform, "libcomfy_int8_cpu.so"
-)
+# The kernel families that passed on each card tested so far. ops/cuda.py fills it in.
+cuda_families: dict[torch.device, frozenset[str]] = {}
+
+
+def library_path(device: str) -> Path:
+    name = {"win32": "comfy_int8_{}.dll", "darwin": "libcomfy_int8_{}.dylib"}.get(
+        sys.platform, "libcomfy_int8_{}.so"
+    )
+    return _PACKAGE / name.format(device)
+
+
+def _forced() -> str:
+    return os.environ.get("COMFY_INT8_BACKEND", "").strip().lower()
+
+
+def _has_stable_abi() -> bool:
+    return torch.__version__ >= "2.10.0.dev0"
+
+
+@cache
+def cuda_is_wanted() -> bool:
+    return (
+        _forced() in ("", "cuda")
+        and _has_stable_abi()
+        and library_path("cuda").is_file()
+        and torch.version.cuda is not None
+        and torch.cuda.is_available()
+    )
 
 
 def _native_names() -> list[str]:
@@ -25,15 +51,23 @@ def _native_names() -> list[str]:
     return names
 
 
+def cpu_backend() -> str:
+    """The back end that serves CPU tensors."""
+    return torch.ops.int8._cpu_backend() if _native_names() else FALLBACK
+
+
 def backends() -> list[str]:
-    """The back ends usable in this process: the one that serves, then the others, best first."""
-    names = _native_names()
-    return [*sorted(names, key=lambda name: name != torch.ops.int8._cpu_backend()), FALLBACK]
+    """The back ends usable in this process, best first. A forced or selected one leads its device's."""
+    cuda = cuda_is_wanted() and (not cuda_families or any(cuda_families.values()))
+    return ["cuda"] * cuda + [
+        *sorted(_native_names(), key=lambda name: name != cpu_backend()),
+        FALLBACK,
+    ]
 
 
 def select_backend(name: str) -> None:
-    """Makes a native back end serve every thread. Only `COMFY_INT8_BACKEND` can force `torch`."""
-    if name == backends()[0]:
+    """Makes a native CPU back end serve every thread. Only `COMFY_INT8_BACKEND` can force `torch`."""
+    if name in (backends()[0], cpu_backend()):
         return
     if name not in _native_names():
         raise ValueError(
@@ -53,12 +87,12 @@ def build_advice() -> str:
 
 def _load_library() -> str | None:
     """Returns why the library did not load, if it did not."""
-    if torch.__version__ < "2.10.0.dev0":
+    if not _has_stable_abi():
         return f"the native kernels need torch 2.10 or later, and this is {torch.__version__}"
-    if not _LIBRARY.is_file():
+    if not library_path("cpu").is_file():
         return f"the native library is not built. To build it, run: {build_advice()}"
     try:
-        torch.ops.load_library(str(_LIBRARY))
+        torch.ops.load_library(str(library_path("cpu")))
     except OSError as error:
         cause = error.__cause__ or error
         return f"the native library does not load ({cause}). To rebuild it, run: {build_advice()}"
@@ -67,14 +101,14 @@ def _load_library() -> str | None:
 
 def load_native() -> None:
     """Loads the library unless the operators exist already, and applies `COMFY_INT8_BACKEND`."""
-    forced = os.environ.get("COMFY_INT8_BACKEND", "").strip().lower()
+    forced = _forced()
     if forced != FALLBACK and not hasattr(torch.ops.int8, "linear") and (why := _load_library()):
         logger.warning("comfy-int8 runs on its slower PyTorch fallback: %s", why)
     if hasattr(torch.ops.int8, "_cpu_backends"):
         for name in torch.ops.int8._cpu_backends(False):
             if name not in _native_names():
                 logger.warning(
-                    "The %s back end failed its known-answer test; %s serves", name, backends()[0]
+                    "The %s back end failed its known-answer test; %s serves", name, cpu_backend()
                 )
     if forced:
         try:

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import checks, gradients, reference
-from .backends import FALLBACK, backends, load_native
+from . import checks, cuda, gradients, reference
+from .backends import FALLBACK, cpu_backend, library_path, load_native
 
 _ANY_DEVICE = "CompositeExplicitAutograd"
 _registrations: list[torch.library.Library] = []  # they end when their library is collected
@@ -68,8 +68,10 @@ def register() -> None:
             library.define(schema)
     for name, (fallback, check) in OPERATORS.items():
         library.impl(name, _without_autocast(fallback), _ANY_DEVICE)
-        if native and backends()[0] == FALLBACK:  # every native back end failed its test
+        if native and cpu_backend() == FALLBACK:  # every native back end failed its test
             library.impl(name, _without_autocast(fallback), "CPU")
+        if library_path("cuda").is_file() and name != "_causal_conv":  # that one is left to cuDNN
+            library.impl(name, cuda.kernel(name, _without_autocast(fallback)), "CUDA")
         torch.library.register_fake(f"int8::{name}", _shape_function(check), lib=library)
     for name in ("linear", "multi_linear"):
         torch.library.register_autograd(

@@ -15,6 +15,7 @@ from . import checks
 # Large inputs go through in pieces of this many values, which keeps the many passes in cache.
 _CPU_PIECE = 1 << 18
 _DEVICE_PIECE = 1 << 26
+_rotation_matrices: dict[tuple[int, torch.device], Tensor] = {}
 _EXACT_FLOAT_K = 1024  # this many products of 128 x 127 add up exactly in float32
 
 
@@ -28,6 +29,22 @@ def rotate(x: Tensor, group: int) -> Tensor:
     """Multiplies each run of `group` float32 values by H, in radix-4 stages."""
     if group < 4 or x.numel() == 0:
         return x
+    if not x.is_cpu and group <= 1024:  # one launch in place of dozens, with other roundings
+        return (x.reshape(-1, group) @ _rotation_matrix(group, x.device)).view(x.shape)
+    return _butterflies(x, group)
+
+
+def _rotation_matrix(group: int, device: torch.device) -> Tensor:
+    matrix = _rotation_matrices.get((group, device))
+    if matrix is None:
+        matrix = _butterflies(torch.eye(group, dtype=torch.float32, device=device), group)
+        # During a capture nothing is computed yet, and the memory is the graph's.
+        if not (matrix.is_cuda and torch.cuda.is_current_stream_capturing()):
+            _rotation_matrices[group, device] = matrix
+    return matrix
+
+
+def _butterflies(x: Tensor, group: int) -> Tensor:
     # With the runs as columns, every stage works on long consecutive stretches.
     v = x.reshape(-1, group).t().contiguous() * group**-0.5
     stride = v.shape[1]
@@ -225,8 +242,8 @@ def attention(
     look_back: int,
     look_ahead: int,
 ) -> Tensor:
-    """Appends new positions to a cache, and attends over it. `cpu/types.h` gives the shapes."""
-    batch, _, kv_heads, _, head_dim = cache.shape
+    """Appends new positions to a cache, and attends over it. `core/problems.h` gives the shapes."""
+    kv_heads, capacity, head_dim = cache.shape[2:]
     tokens = qkv.shape[1]
     heads = qkv.unflatten(2, (-1, head_dim)).transpose(1, 2)
     query, key, value = heads.tensor_split((-2 * kv_heads, -kv_heads), dim=1)
@@ -241,17 +258,27 @@ def attention(
     new = torch.stack((prepare(key, k_norm), value), dim=1)
     cache.scatter_(3, positions[:, None, None, :, None].expand_as(new), new)
 
-    result = checks.check_attention(qkv, cache).empty(qkv)
-    for i, start in zip(range(batch), starts.tolist(), strict=True):
-        first = max(0, start - look_back)
-        distance = torch.arange(first, start + tokens, device=qkv.device) - positions[i, :, None]
+    def attend(rows: slice, span: slice) -> Tensor:
+        places = torch.arange(span.start, span.stop, device=qkv.device)
+        distance = places - positions[rows, None, :, None]
         seen = (distance >= -look_back) & (distance <= look_ahead)
-        keys, values = cache[i : i + 1, :, :, first : start + tokens].unbind(1)
+        if look_ahead:
+            seen &= places <= positions[rows, None, -1:, None]
+        # The queries that share a key head count as that many more tokens, so no key is copied.
+        shared = query[rows].unflatten(1, (kv_heads, -1))
         y = F.scaled_dot_product_attention(
-            query[i : i + 1], keys, values, seen, scale=scale, enable_gqa=True
+            shared.flatten(2, 3),
+            *cache[rows, :, :, span].unbind(1),
+            seen.repeat(1, 1, shared.shape[2], 1),
+            scale=scale,
         )
-        result[i] = y[0].transpose(0, 1).flatten(1)
-    return result
+        return y.reshape(query[rows].shape).transpose(1, 2).flatten(2)
+
+    # A GPU masks the whole cache, which must be finite, so that no position is read back.
+    if not qkv.is_cpu:
+        return attend(slice(None), slice(0, capacity)).contiguous()
+    spans = (slice(max(0, start - look_back), start + tokens) for start in starts.tolist())
+    return torch.cat([attend(slice(i, i + 1), span) for i, span in enumerate(spans)])
 
 
 def causal_conv(
@@ -264,7 +291,7 @@ def causal_conv(
     dilation: int,
     upsample: int,
 ) -> Tensor:
-    """Convolves [channels, time], continuing from `history`. `cpu/types.h` gives the shapes."""
+    """Convolves [channels, time], continuing from `history`. `core/problems.h` gives the shapes."""
     joined = torch.cat((history, x), dim=1)
     if snake is not None:
         joined = joined.addcmul_((joined * snake[0, :, None]).sin_().square_(), snake[1, :, None])

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
+from ..replay import Replay
 from .network import Network
 from .prompts import Segment, length
 from .sampling import Sampling
@@ -57,6 +58,7 @@ class Batch:
     def __init__(self, network: Network, sampling: Sampling, size: int, capacity: int) -> None:
         self.network, self.sampling, self.size, self.capacity = network, sampling, size, capacity
         self.rows: list[_Row] = []
+        self._replay, self._moves = Replay(network.device), network.moves
         self.cache = network.backbone.new_cache(size, capacity)
         self.depth_cache = network.depth.transformer.new_cache(size, network.books)
         # By identity, each reference that is kept and its keys and values.
@@ -100,7 +102,11 @@ class Batch:
         """Adds a frame to every request. None of them may be done."""
         count = len(self.rows)
         self._draw(slice(count))
-        self._advance(count, any(row.negative for row in self.rows))
+        if self._moves != self.network.moves:
+            self._replay.forget()
+            self._moves = self.network.moves
+        guided = any(row.negative for row in self.rows)
+        self._replay((count, guided), lambda: self._advance(count, guided))
         for row, (*frame, following) in zip(self.rows, self.codes[:count].tolist(), strict=True):
             row.start += 1
             if not row.negative:

@@ -38,6 +38,7 @@ class DepthDecoder(nn.Module):
 class Network(nn.Module):
     def __init__(self, weights: Weights, config: Config) -> None:
         super().__init__()
+        self.moves = 0  # each may change where the weights are
         self.books = config.integer("num_codebooks", 2)
         self.codebook_size = config.section("codec_config").integer("codebook_size")
         # The classes between the codebook's and the end of speech are reserved.
@@ -71,6 +72,10 @@ class Network(nn.Module):
         name = twin if twin in weights and table not in weights else table
         self.table = frozen(weights.stored(name, self.books * self.end_of_speech, width))
         self.book_starts = frozen(torch.arange(self.books) * self.end_of_speech)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "Network":
+        self.moves += 1
+        return super()._apply(fn, recurse)
 
     @property
     def device(self) -> torch.device:

@@ -1,4 +1,4 @@
-#include "csrc/gated_layers.h"
+#include "csrc/cpu/gated_layers.h"
 
 #include <array>
 

@@ -6,7 +6,7 @@
 
 #include "cpu/dispatch.h"
 #include "cpu/plan.h"
-#include "csrc/torch_pool.h"
+#include "csrc/cpu/context.h"
 
 namespace int8 {
 namespace {
@@ -28,7 +28,7 @@ void read_memory(const std::vector<std::pair<uintptr_t, int64_t>>& buffers, int6
   for (const auto& [address, bytes] : buffers) {
     const auto* data = reinterpret_cast<const char*>(address);  // NOLINT(performance-no-int-to-ptr)
     for (int64_t at = 0; at < bytes; at += kTaskBytes) {
-      tasks.emplace_back(data + at, cpu::lesser(kTaskBytes, bytes - at));
+      tasks.emplace_back(data + at, lesser(kTaskBytes, bytes - at));
     }
   }
   const cpu::Backend& backend = *cpu::supported_backends().front();

@@ -1,9 +1,10 @@
-// PyTorch's intra-op threads, as the pool that the CPU kernels take.
+// The back end that serves, on PyTorch's intra-op threads.
 #pragma once
 
 #include <torch/csrc/stable/ops.h>
 
-#include "cpu/threads.h"
+#include "cpu/dispatch.h"
+#include "cpu/operators.h"
 
 namespace int8 {
 
@@ -12,6 +13,12 @@ inline cpu::ThreadPool torch_pool() {
     TORCH_ERROR_CODE_CHECK(torch_parallel_for(0, count, 1, job, context));
   };
   return {torch::stable::get_num_threads(), run};
+}
+
+inline cpu::Context cpu_context() {
+  const cpu::Backend* backend = cpu::active_backend();
+  STD_TORCH_CHECK(backend != nullptr, "no CPU back end passed its known-answer test");
+  return {*backend, torch_pool()};
 }
 
 }  // namespace int8

@@ -1,12 +1,15 @@
-// The arguments of the CPU kernels: pointers and sizes, with no knowledge of PyTorch.
+// The arguments of the CPU and CUDA kernels: pointers and sizes, with no knowledge of PyTorch.
 //
 // M counts activation rows (tokens), N weight rows (outputs) and K inputs. A caller's memory may
 // have any alignment, and no kernel reads or writes outside it.
 #pragma once
 
+#include <cfloat>
+#include <cmath>
 #include <cstdint>
+#include <vector>
 
-namespace int8::cpu {
+namespace int8 {
 
 // The longest row whose sum of 128 x 127 products always fits an int32, rounded down.
 inline constexpr int64_t kMaxK = 131072;
@@ -50,6 +53,26 @@ struct Epilogue {
   Matrix bias;
   Matrix residual;
   Matrix residual_scale;
+};
+
+// The weights share one input, so they agree in K, in their groups and in being INT8 or float.
+// Their outputs stand side by side.
+struct Linear {
+  int64_t m = 0;
+  Prologue prologue;
+  std::vector<Weight> weights;
+  Epilogue epilogue;
+};
+
+struct Quantize {
+  Matrix w;
+  int64_t n = 0;
+  int64_t k = 0;
+  int64_t rotation = 0;
+  int64_t groups = 1;
+  bool per_tensor = false;
+  char* codes = nullptr;    // [n, k]
+  float* scales = nullptr;  // [n, groups], or one
 };
 
 // Attention of `tokens` new positions in each of `batch` sequences. Every tensor is dense float32.
@@ -106,9 +129,53 @@ static constexpr bool is_gated(Activation activation) {
   return activation == Activation::kSwiGlu || activation == Activation::kGeGluTanh;
 }
 
+// One radix-4 stage of ConvRot. Every back end rounds in this order.
+template <class T>
+static constexpr void butterfly(T& a, T& b, T& c, T& d) {
+  const T front = a + b;
+  const T back = c + d;
+  const T front_step = a - b;
+  const T back_step = c - d;
+  a = front + back_step;
+  b = front - back_step;
+  c = back + front_step;
+  d = back - front_step;
+}
+
+// The scale that maps this largest magnitude to 127; NaN if it is not finite.
+static constexpr float scale_for(float magnitude) {
+  const float scale = magnitude / 127 > 1e-30F ? magnitude / 127 : 1e-30F;
+  return magnitude <= FLT_MAX ? scale : NAN;
+}
+
+// A token's own position, and the keys that it sees.
+struct Window {
+  int64_t position;
+  int64_t first;
+  int64_t count;
+};
+
+static constexpr Window window_of(const Attention& a, int64_t sequence, int64_t token) {
+  const int64_t position = a.starts[sequence] + token;
+  const int64_t first = position - lesser(position, a.look_back);
+  return {position, first, position + lesser(a.tokens - 1 - token, a.look_ahead) + 1 - first};
+}
+
+// One head of qkv, counting the queries, then the keys, then the values.
+static constexpr const float* projected(const Attention& a, int64_t row, int64_t head) {
+  return a.qkv + (row * (a.heads + 2 * a.kv_heads) + head) * a.head_dim;
+}
+
+// Part 0 is the keys, and part 1 the values.
+static constexpr float* cached(const Attention& a, int64_t sequence, int64_t part, int64_t head,
+                               int64_t position) {
+  return a.cache +
+         (((sequence * 2 + part) * a.kv_heads + head) * a.capacity + position) * a.head_dim;
+}
+
 template <class Byte>
 static constexpr Byte* address(const BasicMatrix<Byte>& matrix, int64_t row, int64_t column = 0) {
   return matrix.data + row * matrix.row_bytes + column * element_bytes(matrix.dtype);
 }
 
-}  // namespace int8::cpu
+}  // namespace int8

@@ -1,0 +1,59 @@
+// The CPU library: it defines `torch.ops.int8` when it is loaded, and serves it on the CPU.
+#include "csrc/cpu/context.h"
+#include "csrc/cpu/conv.h"
+#include "csrc/cpu/gated_layers.h"
+#include "csrc/device.h"
+#include "csrc/registration.h"
+
+namespace int8 {
+namespace {
+
+// The names of the back ends that this CPU supports, best first: all, or those that passed the
+// test.
+std::vector<std::string> cpu_backends(bool usable) {
+  std::vector<std::string> names;
+  for (const cpu::Backend* backend : usable ? cpu::usable_backends() : cpu::supported_backends()) {
+    names.emplace_back(backend->name);
+  }
+  return names;
+}
+
+// Selects a back end if a name is given, and returns the name of the one that serves.
+std::string cpu_backend(const std::optional<std::string>& name) {
+  STD_TORCH_CHECK(!name || cpu::select_backend(*name), "no usable back end is named ", *name);
+  return cpu::active_backend() == nullptr ? "" : cpu::active_backend()->name;
+}
+
+bool register_library() noexcept {
+  const Registration library("int8", "CPU");
+  library.add_shared_operators();
+  library.implement("_causal_conv", TORCH_BOX(&causal_conv));
+  library.define(kGatedLayersSchema);
+  library.implement("_gated_layers", TORCH_BOX(&gated_layers));
+  library.add_control("_cpu_backends", "(bool usable) -> str[]", TORCH_BOX(&cpu_backends));
+  library.add_control("_cpu_backend", "(str? name=None) -> str", TORCH_BOX(&cpu_backend));
+  return true;
+}
+
+[[maybe_unused]] const bool kRegistered = register_library();
+
+}  // namespace
+
+void device::linear(const Tensor& /*first*/, const Linear& problem) {
+  cpu::linear(cpu_context(), problem);
+}
+
+void device::quantize(const Tensor& /*first*/, const Quantize& problem) {
+  cpu::quantize(cpu_context(), problem);
+}
+
+void device::dequantize(const Tensor& /*first*/, const Weight& weight, int64_t rotation,
+                        const MutableMatrix& out) {
+  cpu::dequantize(cpu_context(), weight, rotation, out);
+}
+
+void device::attention(const Tensor& /*first*/, const Attention& problem) {
+  cpu::attention(cpu_context(), problem);
+}
+
+}  // namespace int8
