@@ -51,7 +51,12 @@ def batch_of_calls(call: Job, count: int, context: Context, graphed: bool) -> Jo
         with torch.cuda.graph(graph):
             calls()
         run = graph.replay
-    return lambda: (run(), torch.cuda.synchronize())
+
+    def job() -> None:
+        run()
+        torch.cuda.synchronize()
+
+    return job
 
 
 def compare(m: int, n: int, k: int, graphed: bool) -> tuple[str, dict[str, float]]:

@@ -207,7 +207,8 @@ def _stack_arguments(layers: Sequence[GatedLayer]) -> tuple[object, ...] | None:
         for layer in layers
         for product in (layer.attention.qkv, layer.attention.out, layer.gate_up, layer.down)
     ]
-    weights, scales = ([tensor for calls in products for tensor in calls[0][i]] for i in (0, 1))
+    weights = [weight for calls in products for weight in calls[0][0]]
+    scales = [scale for calls in products for scale in calls[0][1]]
     if any(len(calls) > 1 for calls in products) or len(scales) not in (0, len(weights)):
         return None
     return (

@@ -38,7 +38,9 @@ class WeightView(Tensor):
             return func(*args, **(kwargs or {}))
 
     @classmethod
-    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(  # type: ignore[override]
+        cls, func: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
         if func is torch.ops.aten.detach.default:  # `.data` must stay read-only too
             return cls(args[0].layer)
         if func._schema.is_mutable and isinstance((kwargs or {}).get("out", args[0]), cls):

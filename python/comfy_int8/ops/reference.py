@@ -19,8 +19,9 @@ _rotation_matrices: dict[tuple[int, torch.device], Tensor] = {}
 _EXACT_FLOAT_K = 1024  # this many products of 128 x 127 add up exactly in float32
 
 
-def _pieces(rows: int, width: int, device: torch.device, least: int = 1) -> Iterator[slice]:
-    values = _CPU_PIECE if device.type == "cpu" else _DEVICE_PIECE
+def _pieces(matrix: Tensor, least: int = 1) -> Iterator[slice]:
+    rows, width = matrix.shape
+    values = _CPU_PIECE if matrix.is_cpu else _DEVICE_PIECE
     step = max(least, values // max(width, 1))
     return (slice(start, start + step) for start in range(0, rows, step))
 
@@ -90,7 +91,9 @@ def _encode(values: Tensor, scales: Tensor) -> Tensor:
 
 def _has_fast_int_mm(device: torch.device, n: int, k: int) -> bool:
     if device.type == "cpu":  # without VNNI, PyTorch's is a scalar loop
-        return min(n, k) > 1 and torch.backends.mkldnn.enabled and torch.cpu._is_vnni_supported()
+        return (
+            min(n, k) > 1 and bool(torch.backends.mkldnn.enabled) and torch.cpu._is_vnni_supported()
+        )
     return (
         device.type == "cuda"
         and torch.version.hip is None
@@ -110,7 +113,7 @@ def _integer_product(codes: Tensor, weight: Tensor) -> Tensor:
     for start in range(0, k, _EXACT_FLOAT_K):
         columns = slice(start, start + _EXACT_FLOAT_K)
         left = codes[:, columns].float()
-        for rows in _pieces(n, left.shape[1], codes.device):
+        for rows in _pieces(weight[:, columns]):
             sums[:, rows] += (left @ weight[rows, columns].float().t()).int()
     return sums
 
@@ -132,7 +135,7 @@ def _int8_product(codes: Tensor, scales: Tensor, weight: Tensor, weight_scale: T
 
 def _float_product(x: Tensor, weight: Tensor) -> Tensor:
     y = x.new_empty((len(x), len(weight)))
-    for rows in _pieces(*weight.shape, x.device):
+    for rows in _pieces(weight):
         y[:, rows] = x @ weight[rows].float().t()
     return y
 
@@ -164,7 +167,7 @@ def multi_linear(
     if residual is not None:
         residual = residual.reshape(out.shape)
     # Each piece reads all the weights, so it has enough rows to repay that.
-    for rows in _pieces(*x.shape, x.device, least=256):
+    for rows in _pieces(x, least=256):
         values = activate(x[rows].float(), input_act, norm_weight, norm_eps)
         values = rotate(values, convrot_groupsize)
         if weight_scales:
@@ -194,7 +197,7 @@ def quantize(
     codes, scales = (result.empty(w) for result in results)
 
     def runs() -> Iterator[tuple[slice, Tensor]]:
-        for rows in _pieces(*w.shape, w.device):
+        for rows in _pieces(w):
             values = rotate(w[rows].float(), convrot_groupsize)
             yield rows, values.unflatten(1, (-1, scale_groupsize)) if scale_groupsize else values
 
@@ -224,7 +227,7 @@ def dequantize(
         return w
     groups = weight_scale.shape[1] if weight_scale.dim() == 2 else 1
     scales = weight_scale.float().reshape(-1, groups, 1).expand(len(w), groups, 1)
-    for rows in _pieces(*w.shape, w.device):
+    for rows in _pieces(w):
         values = weight[rows].unflatten(1, (groups, -1)) * scales[rows]
         w[rows] = rotate(values.flatten(1), convrot_groupsize)
     return w
@@ -268,7 +271,8 @@ def attention(
         shared = query[rows].unflatten(1, (kv_heads, -1))
         y = F.scaled_dot_product_attention(
             shared.flatten(2, 3),
-            *cache[rows, :, :, span].unbind(1),
+            cache[rows, 0, :, span],
+            cache[rows, 1, :, span],
             seen.repeat(1, 1, shared.shape[2], 1),
             scale=scale,
         )

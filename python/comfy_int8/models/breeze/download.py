@@ -57,7 +57,7 @@ def download(
     # The library's own hf_hub_download starts again from zero after an interruption.
     from huggingface_hub import get_hf_file_metadata, hf_hub_url
     from huggingface_hub.file_download import http_get
-    from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
+    from huggingface_hub.utils import build_hf_headers
 
     if weights not in WEIGHTS:
         raise ValueError(f"the weights must be one of {', '.join(WEIGHTS)}, got {weights!r}")

@@ -88,7 +88,7 @@ class Planner:
             name,
             instruction,
             scale if instruction else 1,
-            speaker.voice and self.reference(speaker.voice),
+            self.reference(speaker.voice) if speaker.voice else None,
         )
 
     def plan(
