@@ -48,13 +48,12 @@ const std::vector<const Backend*>& usable_backends() {
 const Backend* active_backend() { return active().load(std::memory_order_relaxed); }
 
 bool select_backend(std::string_view name) {
-  for (const Backend* backend : usable_backends()) {
-    if (name == backend->name) {
-      active().store(backend, std::memory_order_relaxed);
-      return true;
-    }
-  }
-  return false;
+  const auto& usable = usable_backends();
+  const auto found = std::find_if(usable.begin(), usable.end(),
+                                  [&](const Backend* backend) { return name == backend->name; });
+  if (found == usable.end()) return false;
+  active().store(*found, std::memory_order_relaxed);
+  return true;
 }
 
 }  // namespace int8::cpu

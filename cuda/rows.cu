@@ -97,14 +97,14 @@ INT8_KERNEL void quantize_weight(QuantizeWeight a) {
   if (row >= q.n) return;
   Run v;
   source_values(a.source, row, at, 1, v);
-  uint32_t* largest = a.largest + (q.per_tensor ? 0 : row * q.groups + at / (q.k / q.groups));
+  const int64_t place = q.per_tensor ? 0 : row * q.groups + at / (q.k / q.groups);
   if constexpr (Encode) {
     if (at < q.k)
-      store_words(encode(v, scale_for(float_from_bits(*largest))), q.codes + row * q.k + at,
+      store_words(encode(v, scale_for(float_from_bits(a.largest[place]))), q.codes + row * q.k + at,
                   q.k - at);
   } else {
     const uint32_t own = q.groups == 1 ? warp_max(largest_magnitude(v)) : largest_magnitude(v);
-    if (at < q.k && (q.groups > 1 || lane_index() == 0)) atomic_max(largest, own);
+    if (at < q.k && (q.groups > 1 || lane_index() == 0)) atomic_max(a.largest + place, own);
   }
 }
 

@@ -24,7 +24,8 @@ def add_model_folder(kind: str) -> None:
 
 def list_checkpoints(kind: str) -> list[str]:
     """Safetensors files and the indexes of sharded ones, but neither shards nor Breeze's codec."""
-    names = folder_paths.get_filename_list(kind)
+    # With forward slashes on every system, so that a saved workflow can be shared.
+    names = [Path(name).as_posix() for name in folder_paths.get_filename_list(kind)]
     index = ".safetensors.index.json"
     shard_stems = tuple(name.removesuffix(index) + "-0" for name in names if name.endswith(index))
     return [

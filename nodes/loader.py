@@ -10,7 +10,7 @@ from ..python.comfy_int8.models.breeze import download as hub
 from ..python.comfy_int8.models.weights import Precision
 from . import host, sockets
 
-_PUBLISHED = [str(Path(hub.FOLDER, name)) for name in hub.WEIGHTS]
+_PUBLISHED = [f"{hub.FOLDER}/{name}" for name in hub.WEIGHTS]
 
 
 def _find(weights: str, download: bool) -> Path:

@@ -8,8 +8,8 @@ from comfy_api.latest import io, ui
 from ..python.comfy_int8.checkpoint import Recipe, convert, open_checkpoint
 from . import host
 
-# The folders whose loaders read INT8.
-_KINDS = (host.BREEZE_FOLDER, "diffusion_models", "checkpoints", "text_encoders")
+# The folders whose loaders all read INT8. Some of those for text encoders do not.
+_KINDS = (host.BREEZE_FOLDER, "diffusion_models", "checkpoints")
 _SUFFIX = "-int8-convrot.safetensors"
 
 

@@ -40,8 +40,5 @@ def on_card(forced):
     assert cuda.passed_families(device)
     if not set(forced) <= cuda.passed_families(device):
         pytest.skip(f"this card has no {forced}")
-    with (
-        cuda.only_families(forced) if forced else nullcontext(),
-        torch.backends.cudnn.flags(allow_tf32=False),
-    ):
+    with cuda.only_families(forced) if forced else nullcontext():
         yield Moving(device)

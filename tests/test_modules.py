@@ -139,12 +139,23 @@ def llama():
     return transformers.LlamaForCausalLM(config)
 
 
+def bert():
+    sizes = {
+        "hidden_size": 64,
+        "intermediate_size": 128,
+        "num_hidden_layers": 1,
+        "num_attention_heads": 4,
+    }
+    return transformers.BertModel(transformers.BertConfig(vocab_size=50, **sizes))
+
+
 IDS = torch.arange(24).view(2, 12)
 FEATURES, PADDING = torch.randn(2, 12, 256), IDS > 20
 MODELS = {
     "mlp": (mlp, lambda m: m(FEATURES), 2),
     "transformer": (transformer, lambda m: m(FEATURES[..., :64], None, PADDING)[~PADDING], 4),
     "t5": (t5, lambda m: m(IDS, decoder_input_ids=IDS).logits, 18),
+    "bert": (bert, lambda m: m(IDS).last_hidden_state, 6),
     "llama": (llama, lambda m: m(IDS).logits, 7),
 }
 
@@ -168,7 +179,7 @@ def test_quantise_save_and_load(tmp_path, name):
 
 
 @pytest.mark.filterwarnings("ignore:.*nested tensors")
-@pytest.mark.parametrize("name", ["mlp", "transformer", "t5"])
+@pytest.mark.parametrize("name", MODELS)
 @torch.no_grad()
 def test_a_converted_file_fills_a_model_on_the_meta_device(tmp_path, name):
     make, call, layers = MODELS[name]
@@ -238,3 +249,22 @@ def test_an_int8_embedding_is_dequantised(tmp_path, layer):
     save_model(layer, tmp_path / "table.safetensors")
     table = load_model(nn.Embedding(32, 256), tmp_path / "table.safetensors")
     assert_same(table.weight.data, layer.dequantize())
+
+
+def test_a_buffer_that_nothing_can_fill_is_named(tmp_path):
+    save_model(mlp(), tmp_path / "model.safetensors")
+    with torch.device("meta"):
+        model = mlp()
+        model[1].register_buffer("table", torch.ones(3), persistent=False)
+    with pytest.raises(ValueError, match=r"1\.table is on the meta device"):
+        load_model(model, tmp_path / "model.safetensors")
+
+
+def test_compiled_models_and_old_names(tmp_path):
+    model, path = quantize_model(bert().eval()), tmp_path / "model.safetensors"
+    save_model(torch.compile(model), path)
+    old = {n.replace("Norm.weight", "Norm.gamma"): t.clone() for n, t in load_file(path).items()}
+    save_file(old, path)
+    fresh = bert().eval()
+    load_model(torch.compile(fresh), path)
+    assert_same(fresh(IDS).last_hidden_state, model(IDS).last_hidden_state)

@@ -112,9 +112,9 @@ void dot_offsets(const char* codes, int64_t k, int64_t groups, int32_t* offsets)
     for (int64_t at = group * run; at < (group + 1) * run; at += Isa::kBytes) {
       acc[0] = Isa::dot_add(acc[0], zeros, Isa::load(codes + at));
     }
-    int32_t sums[kStripes];
-    Isa::sum_four(acc, 0, sums);
-    offsets[group] = sums[0];
+    int32_t out[kStripes];
+    Isa::sum_four(acc, 0, out);
+    offsets[group] = out[0];
   }
 }
 

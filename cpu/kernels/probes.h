@@ -27,7 +27,7 @@ template <class Isa>
 int64_t multiply_in_registers(int64_t rounds) {
   constexpr int kTokens = Isa::kDotTokens;
   const char data[Isa::kBytes] = {1};
-  auto w = Isa::dot_weights(Isa::load(data));
+  const auto w = Isa::dot_weights(Isa::load(data));
   typename Isa::Bytes codes = Isa::load(data);
   typename Isa::Sums acc[kTokens][kStripes] = {};
   for (int64_t round = 0; round < rounds; ++round) {

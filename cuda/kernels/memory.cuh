@@ -99,15 +99,14 @@ INT8_DEVICE void store_words(const Words& words, char* to, int64_t left) {
   }
 }
 
-template <DType Type>
+template <DType Type, int Bytes = element_bytes(Type)>
 INT8_DEVICE void load_run_of(const char* from, int64_t left, Run& values) {
-  constexpr int kBytes = element_bytes(Type);
-  Words words[kBytes];
+  Words words[Bytes];
   INT8_UNROLLED
-  for (int64_t i = 0; i < kBytes; ++i) words[i] = load_words(from + 16 * i, left * kBytes - 16 * i);
+  for (int64_t i = 0; i < Bytes; ++i) words[i] = load_words(from + 16 * i, left * Bytes - 16 * i);
   INT8_UNROLLED
   for (int i = 0; i < kRun; ++i) {
-    const int byte = i * kBytes;
+    const int byte = i * Bytes;
     values[i] = widen(words[byte / 16].word[byte / 4 % 4] >> (8U * (byte % 4)), Type);
   }
 }
@@ -124,17 +123,16 @@ INT8_DEVICE void load_run(const Matrix& matrix, int64_t row, int64_t column, int
   }
 }
 
-template <DType Type>
+template <DType Type, int Bytes = element_bytes(Type)>
 INT8_DEVICE void store_run_of(const Run& values, char* to, int64_t left) {
-  constexpr int kBytes = element_bytes(Type);
-  Words words[kBytes] = {};
+  Words words[Bytes] = {};
   INT8_UNROLLED
   for (int i = 0; i < kRun; ++i) {
-    const int byte = i * kBytes;
+    const int byte = i * Bytes;
     words[byte / 16].word[byte / 4 % 4] |= narrow(values[i], Type) << (8U * (byte % 4));
   }
   INT8_UNROLLED
-  for (int64_t i = 0; i < kBytes; ++i) store_words(words[i], to + 16 * i, left * kBytes - 16 * i);
+  for (int64_t i = 0; i < Bytes; ++i) store_words(words[i], to + 16 * i, left * Bytes - 16 * i);
 }
 
 INT8_DEVICE void store_run(const Run& values, const MutableMatrix& matrix, int64_t row,

@@ -16,12 +16,15 @@ struct Source {
   int64_t scale_run = 0;
 };
 
+INT8_DEVICE void multiply(Run& v, float factor) {
+  INT8_UNROLLED
+  for (float& value : v) value *= factor;
+}
+
 // The stages of the rotation that fit in a warp, after the whole rotation's normalising factor.
 INT8_DEVICE void rotate_near(Run& v, int64_t group) {
   if (group < 4) return;
-  const float factor = 1 / sqrtf(static_cast<float>(group));
-  INT8_UNROLLED
-  for (float& value : v) value *= factor;
+  multiply(v, 1 / sqrtf(static_cast<float>(group)));
   INT8_UNROLLED
   for (int i = 0; i < kRun; i += 4) butterfly(v[i], v[i + 1], v[i + 2], v[i + 3]);
   if (group < 16) return;
@@ -58,22 +61,23 @@ INT8_DEVICE float activate(float x, Activation activation) {
 INT8_DEVICE void source_values(const Source& source, int64_t row, int64_t at, float rms, Run& v) {
   const Prologue& p = source.prologue;
   const int64_t left = source.k - at;
+  const bool normed = p.activation == Activation::kRmsNorm;
   load_run(p.x, row, at, left, v);
-  if (p.activation != Activation::kNone || source.scale.data != nullptr) {
-    const bool normed = p.activation == Activation::kRmsNorm;
-    float factor = normed ? rms : 1;
-    if (source.scale.data != nullptr && left > 0)
-      factor = load_one(source.scale, row, at / source.scale_run);
-    const bool scaled = normed || p.activation == Activation::kNone;
+  if (source.scale.data != nullptr && left > 0) {
+    multiply(v, as<float>(address(source.scale, row, at / source.scale_run)));
+  } else if (normed) {
+    multiply(v, rms);
+  } else if (p.activation != Activation::kNone) {
     INT8_UNROLLED
-    for (float& value : v) value = scaled ? value * factor : activate(value, p.activation);
-    if (normed || is_gated(p.activation)) {
-      Run other;
-      load_run(normed ? p.norm_weight : p.x, normed ? 0 : row, normed ? at : source.k + at, left,
-               other);
-      INT8_UNROLLED
-      for (int i = 0; i < kRun; ++i) v[i] *= other[i];
-    }
+    for (float& value : v) value = activate(value, p.activation);
+  }
+  if (normed || is_gated(p.activation)) {
+    const Matrix second =
+        normed ? p.norm_weight : Matrix{address(p.x, row, source.k), p.x.dtype, 0};
+    Run other;
+    load_run(second, 0, at, left, other);
+    INT8_UNROLLED
+    for (int i = 0; i < kRun; ++i) v[i] *= other[i];
   }
   rotate_near(v, p.rotation);
 }

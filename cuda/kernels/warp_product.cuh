@@ -30,7 +30,8 @@ class WarpProduct {
       for (int i = 0; i < Steps * RowTiles; ++i) {
         const int64_t at = first + int64_t{64} * (i / RowTiles);
         // Past the edge a row or token is repeated, and the epilogue drops the repeats.
-        const int64_t row = lesser(row_ + 8 * (i % RowTiles) + lane_index() / 4, p_.weight.n - 1);
+        const int64_t row =
+            lesser(row_ + int64_t{8} * (i % RowTiles) + lane_index() / 4, p_.weight.n - 1);
         weights[i / RowTiles][i % RowTiles] =
             load_words(address(p_.weight.values, row, at), end - at);
       }
@@ -64,12 +65,13 @@ class WarpProduct {
       sum(group * run, (group + 1) * run, sums);
       INT8_UNROLLED
       for (int i = 0; i < 2 * RowTiles; ++i) {
-        const int64_t row = lesser(row_of(i / 2) + i % 2, p_.weight.n - 1);
+        const int pair = i / 2;
+        const int64_t row = lesser(row_of(pair) + i % 2, p_.weight.n - 1);
         const float scale = groups == 1 ? 1 : as<float>(address(p_.weight.scale, row, group));
         INT8_UNROLLED
         for (int t = 0; t < TokenTiles; ++t) {
-          float& total = totals[t][i / 2][i % 2];
-          total = fmaf(static_cast<float>(sums[t][i / 2][i % 2]), scale, total);
+          float& total = totals[t][pair][i % 2];
+          total = fmaf(static_cast<float>(sums[t][pair][i % 2]), scale, total);
         }
       }
     }

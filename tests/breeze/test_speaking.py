@@ -123,6 +123,9 @@ def test_nan_in_the_weights_is_an_error_and_not_noise(tiny_breeze):
     ("options", "cause"),
     [
         ({"text": "\ufeff \r\n"}, "text is empty"),
+        ({"text": "* * * \u200b..."}, "no words"),
+        ({"text": "caf\udce9"}, "not UTF-8"),
+        ({"speakers": {"A": "calm"}}, "must be a Speaker"),
         ({"speaker": "Bob"}, "speaker must be one of S0"),
         ({"temperature": -1}, "temperature"),
         ({"temperature": float("nan")}, "temperature"),
@@ -288,3 +291,22 @@ def test_the_batch_is_sized_from_free_memory(tts, voice, monkeypatch):
     )
     next(tts.stream(TEXT, voice, max_chars=30, **ENDLESS))
     assert sizes == {3}
+
+
+def test_a_word_does_not_set_a_voice_when_a_later_turn_can(tts, admitted):
+    long = "This turn is long enough to say what the voice is like."
+    speech = tts.speak(
+        f"A: Hi.\nA: {long}\nA: {long} More.", speakers={"A": Speaker()}, max_frames=2, **ENDLESS
+    )
+    assert [cue.text for cue in speech.cues] == ["Hi.", long, f"{long} More."]
+    assert [r.reference[:1] for r in admitted] == [(), *[(tts.prompter.segment("S0", long),)] * 2]
+
+
+def test_the_callers_autocast_changes_nothing(tts):
+    def run():
+        voice = tts.clone(torch.linspace(0, 900, 9000).sin(), 24000, "Hi.")
+        return tts.speak("Hi.", voice, max_frames=2, **ENDLESS).waveform
+
+    expected = run()
+    with torch.autocast("cpu"):
+        assert_same(run(), expected)

@@ -37,11 +37,15 @@ def test_a_heading_ends_at_its_blank_line_and_wrapped_lines_are_joined():
     clean = "Chapter One\nIt was a dark and stormy night.\n我们出去走走。"
     assert (
         tidy(
-            "\ufeffChapter One \r\n\r\n\r\nIt was a dark\r\nand stormy night.\r\n \r\n我们出去\r\n走走。\r\n"
+            "\ufeffChapter One \r\n\r\n\r\nIt was a dark\r\nand stormy night.\r\n我们出去走走。\r\n"
         )
         == clean
     )
     assert pack(clean, 33) == ["Chapter One", "It was a dark and stormy night.", "我们出去走走。"]
+
+
+def test_a_piece_keeps_its_paragraph_breaks():
+    assert pack(tidy("One\n\nTwo\n第一章\n开始了"), 600) == ["One\nTwo\n第一章\n开始了"]
 
 
 def test_an_overlong_sentence_is_cut_at_a_clause_and_never_inside_an_event():
@@ -53,7 +57,8 @@ def test_an_overlong_sentence_is_cut_at_a_clause_and_never_inside_an_event():
 
 
 def test_chinese_pieces_are_shorter_because_they_take_longer():
-    assert [len(piece) for piece in pack("今天天气不错，很好。" * 60, 600)] == [300, 300]
+    for text in ("今天天气不错，很好。" * 60, "好" * 600):
+        assert [len(piece) for piece in pack(text, 600)] == [300, 300]
 
 
 @given(
@@ -128,3 +133,20 @@ def test_two_speakers_cannot_share_a_name():
 
 def test_subtitle_times_carry():
     assert to_srt([Cue("Hi.", 59.9996, 3725.5)]) == "1\n00:01:00,000 --> 01:02:05,500\nHi.\n\n"
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["*Bob*: Hi.", "***Bob:*** Hi.", "**Bob: Hi.**", "[Bob] Hi.", "- bob: Hi.", "__Bob__: Hi."],
+)
+def test_other_ways_to_write_a_label(line):
+    assert parse_script(f"Ann Lee: Well.\n{line}", CAST) == [("Ann Lee", "Well."), ("Bob", "Hi.")]
+
+
+@pytest.mark.parametrize(
+    "label",
+    ["**Bob** (angry)", "[00:01] Bob", "*Carol*", "Smith, John", "Dr. Mary Jane Watson", "小红"],
+)
+def test_a_doubtful_label_is_never_spoken_by_the_speaker_before(label):
+    with pytest.raises(ValueError, match="line 2 "):
+        parse_script(f"Ann Lee: Well.\n{label}: Hi.", CAST)

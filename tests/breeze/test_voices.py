@@ -13,6 +13,7 @@ from safetensors.torch import save_file
 
 from comfy_int8 import CheckpointError, Speaker, Voice, transcribe
 from comfy_int8.cli import main
+from comfy_int8.cli.recording import write_file
 from comfy_int8.speech.clips import read_clip, to_mono
 
 FLAGS = ["--top-k", "5", "--repetition-penalty", "1", "--max-frames", "4", "--device", "cpu"]
@@ -124,7 +125,7 @@ def test_the_command_clones_saves_and_speaks_a_dialogue(tts, tiny_breeze, tmp_pa
         == 0
     )
     assert (
-        main([*speak, "Hello.", "--voice", "a.safetensors", "--instruction", "Sad.", *FLAGS]) == 0
+        main([*speak, "--voice", "a.safetensors", "Hello.", "--instruction", "Sad.", *FLAGS]) == 0
     )
     assert_file_holds("speech.wav", tts.speak("Hello.", voice, "Sad.", **OPTIONS))
 
@@ -182,3 +183,15 @@ def test_the_command_explains_and_writes_nothing(
     assert main(["speak", str(tiny_breeze), *words]) == 1
     assert cause in capsys.readouterr().err
     assert {file.name for file in tmp_path.iterdir()} == {"clip.wav", "wide.txt"}
+
+
+def test_a_late_failure_keeps_the_old_file_and_the_speech_so_far(tts, tmp_path):
+    def chunks():
+        yield from tts.chunks("Hello.", **OPTIONS)
+        raise KeyboardInterrupt
+
+    (tmp_path / "book.wav").write_text("old")
+    with pytest.raises(KeyboardInterrupt):
+        write_file(chunks(), tmp_path / "book.wav", 24000)
+    assert (tmp_path / "book.wav").read_text() == "old"
+    assert_file_holds(tmp_path / "book-unfinished-1.wav", tts.speak("Hello.", **OPTIONS))

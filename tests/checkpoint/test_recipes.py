@@ -2,7 +2,7 @@ import pytest
 import torch
 import transformers
 
-from comfy_int8.checkpoint import Recipe
+from comfy_int8.checkpoint import Checkpoint, Recipe, StoredTensor, quantized
 from comfy_int8.checkpoint.recipes import linear_weights
 
 
@@ -49,7 +49,7 @@ DIFFUSION = {
 }
 OUTSIDE = (
     "img_in time_in.in_layer final_layer.linear final_layer.adaLN_modulation.1 proj_out norm_out.linear "
-    "text_embedding.0 time_projection.1 head.head vae.decoder.mid_block.attentions.0.to_q"
+    "text_embedding.0 time_projection.1 head.head"
 )
 
 
@@ -85,3 +85,19 @@ def test_patterns():
     for option in ("include", "exclude"):
         with pytest.raises(ValueError, match="'mpl' matches no"):
             chosen(**{option: ["mpl"]})
+
+
+def test_a_file_keeps_float_what_comfyui_would_misread():
+    risky = [
+        "text_model.encoder.layers.0.mlp.fc1",
+        "vision_model.encoder.layers.0.mlp.fc1",
+        "cond_stage_model.model.transformer.resblocks.0.attn.out_proj",
+        "text_encoders.t5base.transformer.encoder.block.0.layer.0.SelfAttention.k",
+        "vae.decoder.mid_block.attentions.0.to_q",
+    ]
+    safe = "model.diffusion_model.blocks.0.ffn.0"
+    file = Checkpoint(
+        None, {f"{name}.weight": StoredTensor.of(torch.ones(8, 64)) for name in (*risky, safe)}
+    )
+    assert list(quantized(file, Recipe()).int8_layers()) == [f"{safe}.weight"]
+    assert len(quantized(file, Recipe(include="mlp")).int8_layers()) == 2

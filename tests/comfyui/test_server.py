@@ -1,5 +1,7 @@
 """Workflows in a real ComfyUI, over HTTP."""
 
+import json
+
 import pytest
 import soundfile
 import torch
@@ -190,3 +192,28 @@ def test_every_node_has_tooltips_and_a_help_page(server):
         ):
             assert details["tooltip"]
             assert f"`{field}`" in page, name
+
+
+@pytest.mark.parametrize(
+    "file", sorted((ROOT / "example_workflows").glob("*.json")), ids=lambda f: f.stem
+)
+def test_the_examples_fit_the_nodes(server, file):
+    for saved in json.loads(file.read_bytes())["nodes"]:
+        (info,) = server.call(f"/object_info/{saved['type']}").values()
+        if saved["type"].startswith("Int8"):
+            widgets = []
+            for kind, details in (
+                info["input"]["required"][n] for n in info["input_order"]["required"]
+            ):
+                types = {
+                    "INT": int,
+                    "FLOAT": int | float,
+                    "BOOLEAN": bool,
+                    "STRING": str,
+                    "COMBO": str,
+                }
+                widgets += [types[kind]] if kind in types else []
+                widgets += [str] if details.get("control_after_generate") else []
+            assert all(
+                isinstance(*pair) for pair in zip(saved["widgets_values"], widgets, strict=True)
+            )

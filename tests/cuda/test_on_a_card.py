@@ -76,7 +76,7 @@ def test_breeze_is_near_the_cpu(tiny_breeze, file):
         state = tts.network.advance(tts.network.embed_segment((2, 9, 300, 301))[None], None, 0)
         results.append((state.cpu(), tts.decoder(torch.arange(64).view(4, 16) % 40)))
     assert relative_error(results[1][0], results[0][0]) < (0.06 if "int8" in file else 1e-4)
-    assert relative_error(results[1][1], results[0][1]) < 1e-2  # cuDNN may use TF32
+    assert relative_error(results[1][1], results[0][1]) < 1e-4
 
 
 def test_graphs_survive_repeats_interruption_and_moves(tiny_breeze, monkeypatch):
@@ -95,6 +95,15 @@ def test_graphs_survive_repeats_interruption_and_moves(tiny_breeze, monkeypatch)
     for progress in (None, None, lambda done, _: done == 6 and tts.cpu().cuda()):
         assert_same(tts.speak("Hello.", progress=progress, **OPTIONS).codes, expected)
     assert_same(torch.cuda.get_rng_state(), state)
+
+
+def test_the_same_codes_at_any_batch_size(tiny_breeze):
+    tts, options = (
+        BreezeTTS.load(tiny_breeze, "cuda"),
+        OPTIONS | {"max_frames": 45, "max_chars": 12},
+    )
+    text = "One piece. A second. The third. Four. Fifth one."
+    assert_same(*(tts.speak(text, batch_size=size, **options).codes for size in (1, 4)))
 
 
 def test_the_fallback_replays_graphs_too(tiny_breeze):

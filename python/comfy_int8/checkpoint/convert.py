@@ -14,7 +14,7 @@ from ..files import check_destination, replacing
 from ..ops.checks import FLOAT_DTYPES
 from .entries import Checkpoint, Int8Layer, StoredTensor
 from .layout import TensorWiseINT8Layout
-from .recipes import NOTHING_CHOSEN, Recipe, linear_weights
+from .recipes import MISREAD_BY_COMFYUI, NOTHING_CHOSEN, Recipe, linear_weights
 from .report import measure, summarize
 from .writing import Progress, write_checkpoint
 
@@ -60,7 +60,9 @@ def quantized(
             layout, shapes[name], layout.scale_shape(*shapes[name]), load, converted=True
         )
 
-    chosen = recipe.choose(shapes, list(floats))
+    chosen = recipe.choose(
+        shapes, [n for n in floats if recipe.include or not MISREAD_BY_COMFYUI.search(n)]
+    )
     layers = {name: layer(name, layout) for name, layout in chosen.items()}
     return replace(source, entries={**source.entries, **layers})
 

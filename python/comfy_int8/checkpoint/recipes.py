@@ -17,12 +17,18 @@ _NOT_LINEAR = re.compile(
     re.IGNORECASE,
 )
 # Small layers that decide much: output heads, input and time embedders, and the routers of expert
-# models. And the autoencoder of an all-in-one file, which ComfyUI would load without its scales.
+# models.
 _KEPT_FLOAT = re.compile(
     r"(^|\.)(\w*_head|heads?|\w*classifier|score|cls|pooler|qa_outputs|final_layer|router"
-    r"|(?!embeddings_connector)\w*embed\w*|first_stage_model|vae|audio_vae|vocoder)\."
+    r"|(?!embeddings_connector)\w*embed\w*)\."
     r"|^(model\.)?(proj_out|output|output_projection)\.weight$|(mlp|moe)\.gate\.weight$",
     re.IGNORECASE,
+)
+# ComfyUI's loaders for these cast INT8 codes without their scales, which gives noise: CLIP's two
+# towers, and all that an all-in-one file holds beside its diffusion model.
+MISREAD_BY_COMFYUI = re.compile(
+    r"(^|\.)((text|vision)_model\.encoder|transformer\.resblocks"
+    r"|cond_stage_model|conditioner|text_encoders|first_stage_model|vae|audio_vae|vocoder)\."
 )
 _IN_BLOCK = re.compile(r"(^|\.)\d+\..+\.weight$")
 _GPT2_LAYER = re.compile(r"\.(c_attn|q_attn|c_proj|c_fc)\.weight$")
@@ -117,7 +123,7 @@ class Recipe:
 
 
 NOTHING_CHOSEN = (
-    "there is nothing to quantise: no float linear layer is left once embeddings, norms, heads and "
-    "excluded layers are set aside, along with those whose K no group size divides. `include` "
-    "chooses layers by name, and a ConvRot group size of 0 fits any K"
+    "there is nothing to quantise. These stay float: embeddings, norms, GPT-2's transposed matrices, "
+    "excluded layers, and layers whose K no group size divides (a ConvRot group size of 0 fits any). "
+    "Unless `include` names them, so do heads and, in files, CLIP, which ComfyUI would misread"
 )

@@ -17,7 +17,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)
         command.set_defaults(run=module.run)
-    options = parser.parse_args(arguments)
+    words = sys.argv[1:] if arguments is None else arguments
+    # Only a subcommand's own parser lets its positional arguments follow its options.
+    chosen = commands.choices.get(words[0]) if words else None
+    options = chosen.parse_intermixed_args(words[1:]) if chosen else parser.parse_args(words)
     try:
         options.run(options)
     except (ValueError, OSError, ImportError, MemoryError) as error:

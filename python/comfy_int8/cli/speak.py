@@ -2,21 +2,18 @@
 
 import argparse
 import sys
-from collections.abc import Iterable
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from ..files import check_destination, replacing
 from ..models.breeze import BreezeTTS, Speaker, Voice
 from ..models.breeze.download import WEIGHTS, download
-from ..models.breeze.narration import Chunk
 from ..speech.clips import read_clip
-from ..speech.subtitles import Cue, to_srt
+from ..speech.subtitles import to_srt
 from ..speech.whisper import DEFAULT_MODEL, transcribe
 from .common import path, progress_bar
+from .recording import FORMATS, write_file, write_raw
 
-_FORMATS = {".wav": "WAV", ".flac": "FLAC", ".mp3": "MP3", ".ogg": "OGG"}
 # Flags that go to BreezeTTS.chunks under their own names, where they have their defaults.
 _SETTINGS = {
     "speaker": (str, "the speaker token, S0 to S9"),
@@ -92,8 +89,10 @@ def _text(options: argparse.Namespace) -> str | None:
 
 
 def _check_outputs(options: argparse.Namespace) -> None:
-    if str(options.output) != "-" and options.output.suffix.lower() not in _FORMATS:
-        raise ValueError(f"{options.output} must end in {', '.join(_FORMATS)}")
+    if str(options.output) != "-" and options.output.suffix.lower() not in FORMATS:
+        raise ValueError(f"{options.output} must end in {', '.join(FORMATS)}")
+    if options.srt and options.srt.suffix.lower() != ".srt":
+        raise ValueError(f"{options.srt} must end in .srt")
     if options.save_voice and (not options.voice or options.save_voice.suffix != ".safetensors"):
         raise ValueError("--save-voice needs --voice, and a name that ends in .safetensors")
     if (options.transcript or options.whisper) and not options.voice:
@@ -137,42 +136,11 @@ def _cast(entries: list[str]) -> dict[str, Speaker]:
         own = fields.setdefault(name.strip(), {})
         if value.endswith(".safetensors"):
             own["voice"] = Voice.load(value)
-        elif Path(value).suffix.lower() in _FORMATS:
+        elif Path(value).suffix.lower() in FORMATS:
             raise ValueError(f"--cast takes saved voices; make one from {value} with --save-voice")
         elif value:
             own["instruction"] = value
     return {name: Speaker(**own) for name, own in fields.items()}
-
-
-def _write(chunks: Iterable[Chunk], output: Path, sample_rate: int) -> list[Cue]:
-    """Writes each chunk as it comes, so that memory does not grow with the recording."""
-    import soundfile
-
-    cues = []
-    with ExitStack() as stack:
-        if str(output) != "-":
-            file = stack.enter_context(replacing(output))
-            # The library reports a full disk only when it is given the descriptor.
-            sound = soundfile.SoundFile(
-                file.fileno(),
-                "w",
-                sample_rate,
-                1,
-                format=_FORMATS[output.suffix.lower()],
-                closefd=False,
-            )
-            stack.enter_context(sound)
-        for chunk in chunks:
-            if str(output) == "-":
-                sys.stdout.buffer.write((chunk.waveform * 32767).round().short().numpy().tobytes())
-                sys.stdout.buffer.flush()
-            else:
-                for block in chunk.waveform.split(
-                    sample_rate
-                ):  # the Vorbis encoder fails on long ones
-                    sound.write(block.numpy())
-            cues += [chunk.cue] if chunk.cue else []
-    return cues
 
 
 def run(options: argparse.Namespace) -> None:
@@ -185,6 +153,7 @@ def run(options: argparse.Namespace) -> None:
         voice.save(options.save_voice)
     if text is None:
         return
+    raw = str(options.output) == "-"
     settings = {name: value for name, value in vars(options).items() if name in _SETTINGS}
     with progress_bar(desc="Speaking", unit="frame") as progress:
         chunks = tts.chunks(
@@ -194,9 +163,9 @@ def run(options: argparse.Namespace) -> None:
             **settings,
             speakers=speakers,
             progress=progress,
-            live=str(options.output) == "-",
+            live=raw,
         )
-        cues = _write(chunks, options.output, tts.sample_rate)
+        cues = write_raw(chunks) if raw else write_file(chunks, options.output, tts.sample_rate)
     if options.srt:
         with replacing(options.srt) as file:
             file.write(to_srt(cues).encode())

@@ -17,6 +17,7 @@ from ..checkpoint.writing import write_checkpoint
 from ..errors import CheckpointError
 from ..files import PathLike, check_destination
 from .linear import Int8Linear
+from .meta_buffers import values_for_meta_buffers
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -107,18 +108,34 @@ def _contents(model: nn.Module, path: Path) -> dict[str, StoredTensor]:
 def save_model(model: nn.Module, path: PathLike) -> None:
     """Writes a model as one safetensors file in ComfyUI's format, all at once or not at all."""
     path = Path(path).expanduser()
-    checkpoint = with_int8_layers(Checkpoint(path, _contents(model, path)))
+    checkpoint = with_int8_layers(Checkpoint(path, _contents(_uncompiled(model), path)))
     check_destination(path)
     write_checkpoint(checkpoint, path)
 
 
+def _uncompiled(model: nn.Module) -> nn.Module:
+    """`torch.compile` wraps a model, and the wrapper's name must not get into a file."""
+    return getattr(model, "_orig_mod", model)
+
+
 def _named_as_in(model: nn.Module, checkpoint: Checkpoint) -> Checkpoint:
-    """Hugging Face files often lack the prefix under which a model with a head holds its body."""
+    """Old Hugging Face files have other names for a norm's tensors, and may lack the body's prefix."""
     known, prefix = model.state_dict().keys(), getattr(model, "base_model_prefix", "")
-    if not prefix or known & checkpoint.entries.keys():
-        return checkpoint
-    entries = {f"{prefix}.{name}": entry for name, entry in checkpoint.entries.items()}
-    return replace(checkpoint, entries=entries) if known & entries.keys() else checkpoint
+
+    def modern(name: str) -> str:
+        new = name.replace("LayerNorm.gamma", "LayerNorm.weight").replace(
+            "LayerNorm.beta", "LayerNorm.bias"
+        )
+        return name if name in known else new
+
+    entries = {modern(name): entry for name, entry in checkpoint.entries.items()}
+    prefixed = {f"{prefix}.{name}": entry for name, entry in entries.items()}
+    return replace(
+        checkpoint,
+        entries=prefixed
+        if known.isdisjoint(entries) and not known.isdisjoint(prefixed)
+        else entries,
+    )
 
 
 def _check_all_used(model: nn.Module, checkpoint: Checkpoint) -> None:
@@ -149,12 +166,17 @@ def load_model(
     strict: bool = True,
     legacy_convrot_groupsize: int | None = None,
 ) -> Model:
-    """Fills a model from a checkpoint, in place. After a `CheckpointError` it is unchanged.
+    """Fills a model from a checkpoint, in place. After an error it is unchanged.
 
     Linear layers that the file holds as INT8 become `Int8Linear`, over the file's own mapped bytes. An
     INT8 weight of any other module is dequantised. Tensors on the meta device are placed on the CPU.
     """
-    checkpoint = _named_as_in(model, open_checkpoint(path, legacy_convrot_groupsize))
+    inner = _uncompiled(model)
+    _fill(inner, _named_as_in(inner, open_checkpoint(path, legacy_convrot_groupsize)), strict)
+    return model
+
+
+def _fill(model: nn.Module, checkpoint: Checkpoint, strict: bool) -> None:
     swappable = _swappable(model)
     layers: dict[nn.Linear | Int8Linear, tuple[Tensor, Tensor, Int8Layer]] = {}
     tensors: dict[bool, dict[str, Tensor]] = defaultdict(dict)  # by whether the target is on meta
@@ -177,7 +199,10 @@ def load_model(
             )
     if strict:
         _check_all_used(model, checkpoint)
+    computed = values_for_meta_buffers(model)
 
+    for module, name, value in computed:
+        setattr(module, name, value)
     for on_meta, values in tensors.items():
         model.load_state_dict(values, strict=False, assign=on_meta)
     replacements: dict[nn.Module, Int8Linear] = {}
@@ -187,4 +212,3 @@ def load_model(
         else:
             replacements[layer] = Int8Linear.from_codes(layer, codes, scale, entry.layout)
     _swap(model, replacements)
-    return model

@@ -134,6 +134,10 @@ def _int8_product(codes: Tensor, scales: Tensor, weight: Tensor, weight_scale: T
 
 
 def _float_product(x: Tensor, weight: Tensor) -> Tensor:
+    if (
+        weight.dtype == torch.bfloat16 and not x.is_cpu
+    ):  # widening it would cost more than the product
+        return (x.bfloat16() @ weight.t()).float()
     y = x.new_empty((len(x), len(weight)))
     for rows in _pieces(weight):
         y[:, rows] = x @ weight[rows].float().t()
@@ -285,6 +289,21 @@ def attention(
     return torch.cat([attend(slice(i, i + 1), span) for i, span in enumerate(spans)])
 
 
+def conv1d(
+    x: Tensor, weight: Tensor, bias: Tensor | None, stride: int = 1, dilation: int = 1
+) -> Tensor:
+    """`F.conv1d` of [channels, time], in true float32: cuDNN would round the inputs to TF32."""
+    options = {
+        "benchmark": False,
+        "deterministic": True,
+        "cudnn_enabled": True,
+        "allow_tf32": False,
+    }
+    return torch._convolution(
+        x[None], weight, bias, [stride], [0], [dilation], False, [0], 1, **options
+    )[0]
+
+
 def causal_conv(
     x: Tensor,
     history: Tensor,
@@ -299,6 +318,6 @@ def causal_conv(
     joined = torch.cat((history, x), dim=1)
     if snake is not None:
         joined = joined.addcmul_((joined * snake[0, :, None]).sin_().square_(), snake[1, :, None])
-    y = F.conv1d(joined, weight, bias.repeat_interleave(upsample), dilation=dilation)
+    y = conv1d(joined, weight, bias.repeat_interleave(upsample), dilation=dilation)
     y = y.unflatten(0, (-1, upsample)).transpose(1, 2).flatten(1)
     return y if residual is None else y.add_(residual)

@@ -28,11 +28,16 @@ def read_clip(path: Path) -> tuple[Tensor, int]:
 
     try:
         with path.open("rb") as data, soundfile.SoundFile(data) as file:
-            _check_length(file.frames, file.samplerate)
-            return torch.from_numpy(file.read(dtype="float32", always_2d=True)).T, file.samplerate
+            rate = file.samplerate
+            if file.frames < 2**62:  # a file from a pipe does not know its length
+                _check_length(file.frames, rate)
+            samples = file.read(
+                min(file.frames, (MAX_SECONDS + 1) * rate), "float32", always_2d=True
+            )
+            return torch.from_numpy(samples).T, rate
     except soundfile.LibsndfileError as error:
         raise ValueError(
-            f"{path} is not WAV, FLAC, MP3 or OGG audio ({error.error_string})"
+            f"{path} is not WAV, FLAC, MP3 or OGG audio, or is damaged ({error.error_string})"
         ) from error
 
 
@@ -55,6 +60,10 @@ def to_mono(waveform: Any, sample_rate: float, target_rate: int) -> Tensor:
         )
     _check_length(clip.shape[1] if len(clip) else 0, sample_rate)
     if not clip.is_floating_point():
+        if clip.dtype not in (torch.uint8, torch.int16, torch.int32):
+            raise ValueError(
+                f"the samples must be floats, or 8, 16 or 32-bit PCM, got {clip.dtype}"
+            )
         limits = torch.iinfo(clip.dtype)
         clip = (clip.double() - limits.min) / (limits.max - limits.min + 1) * 2 - 1
     mono = clip.float().mean(0)

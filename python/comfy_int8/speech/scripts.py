@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from .sentences import tidy
 
-# Name:  [Name]:  **Name:**  **Name**:  with either colon.
-_LABEL = re.compile(r"(?P<bold>\*\*)?(?P<name>[^:：*]{1,80})(?:\*\*\s*[:：]|[:：](?(bold)\s*\*\*))")
-# A label that could be a misspelt name, and is not just a sentence with a colon in it.
-_LIKE_A_NAME = re.compile(r"\[.*\]|[^\s,;!?，。；！？]+(?: [^\s,;!?]+){0,2}(?: ?\(.*\))?")
+_COLON = re.compile("[:：]")
+_NO_LABELS_COLON = re.compile(r"(?<=\d):\d\d|://")  # of a time, or an address
+_BRACKETED = re.compile(r"[\[【]([^\]】]{1,80})[\]】]")
+_LONGEST_LABEL = 80
 
 
 class Turn(NamedTuple):
@@ -20,12 +20,46 @@ class Turn(NamedTuple):
 
 
 def _key(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().strip("[]【】 \t").split())
+    """A name without its letter case, spacing, brackets, emphasis or list marker."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().strip("[]【】*_->• \t").split())
 
 
-def _is_like_a_name(name: str, around_colon: str) -> bool:
-    """Not if the colon belongs to a time or an address."""
-    return bool(_LIKE_A_NAME.fullmatch(name) and not re.match(r"\d:\d\d|.://", around_colon))
+def _is_like_a_label(head: str, known: dict[str, str]) -> bool:
+    """Whether what stands before a colon could be meant as a speaker, and is not just a sentence."""
+    words = re.sub(r"\(.*?\)|（.*?）", "", head).split()
+    names_one = any(re.search(rf"(?<!\w){re.escape(name)}(?!\w)", _key(head)) for name in known)
+    return bool(words) and (
+        head[0] + head[-1] == "[]"
+        or head[0] in "*_"
+        or all(word[0].isupper() for word in words)
+        or (names_one and len(words) <= 5)
+        or (len(words) <= 3 and not re.search("[,;!?，。；！？]", head))
+    )
+
+
+def _split_label(line: str, known: dict[str, str]) -> tuple[str | None, str]:
+    for colon in _COLON.finditer(line, 0, _LONGEST_LABEL):
+        head, rest = line[: colon.start()].strip(), line[colon.end() :]
+        if _key(head) not in known and _NO_LABELS_COLON.match(line, colon.start()):
+            continue
+        # Emphasis that the label left open closes after the colon, or at the end of the line.
+        opened = head[: len(head) - len(head.lstrip("*_"))]
+        if opened and not head.endswith(opened):
+            rest = rest.replace(opened, "", 1)
+        if _key(head) in known:
+            return head, rest
+        if _is_like_a_label(head, known) and not _starts_with_a_name(line, known):
+            return head.strip("*_ "), rest
+        break
+    if found := _starts_with_a_name(line, known):
+        return found[1], line[found.end() :]
+    return None, line
+
+
+def _starts_with_a_name(line: str, known: dict[str, str]) -> re.Match[str] | None:
+    """As in `[Name] words`. Any other text in brackets is a vocal event."""
+    found = _BRACKETED.match(line)
+    return found if found and _key(found[1]) in known else None
 
 
 def _json_labels(script: str) -> Iterator[tuple[int, str, str]]:
@@ -48,14 +82,7 @@ def _json_labels(script: str) -> Iterator[tuple[int, str, str]]:
 
 def _line_labels(script: str, known: dict[str, str]) -> Iterator[tuple[int, str | None, str]]:
     for number, line in enumerate(map(str.strip, re.split(r"\r\n?|\n", script)), 1):
-        label = _LABEL.match(line)
-        name = label["name"].strip() if label else ""
-        if label and (
-            _key(name) in known or label["bold"] or _is_like_a_name(name, line[label.end() - 2 :])
-        ):
-            yield number, name, line[label.end() :]
-        else:
-            yield number, None, line
+        yield number, *_split_label(line, known)
 
 
 def parse_script(script: str, speakers: Iterable[str]) -> list[Turn]:

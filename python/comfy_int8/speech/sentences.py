@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from itertools import accumulate
 
 _HAN = "\u2e80-\u9fff\uf900-\ufaff\uff00-\uffef"
+_HAN_GAP = re.compile(rf"(?<=[{_HAN}])\n|\n[{_HAN}]")
 _CLOSERS = "[\"'”’»)\\]」』）》]*"
 _SENTENCE_END = re.compile(
     rf"(?<![.!?…])(?P<stop>[.!?…]+){_CLOSERS}(?: |\n|(?=[{_HAN}]))|[。！？]+{_CLOSERS}[ \n]?|\n"
@@ -27,9 +28,13 @@ _LONGEST_PIECE = 900  # in Latin letters: about a minute
 def tidy(text: str) -> str:
     """Undoes what editors add. Wrapped lines are joined, and one newline stands between paragraphs."""
     lines = unicodedata.normalize("NFC", text.replace("\ufeff", "")).splitlines()
-    paragraphs = re.split(r"\n\n+", "\n".join(line.strip() for line in lines).strip())
-    unwrapped = (re.sub(rf"(?<=[{_HAN}])\n(?=[{_HAN}])", "", part) for part in paragraphs)
-    return "\n".join(part.replace("\n", " ") for part in unwrapped)
+    joined = "\n".join(line.strip() for line in lines).strip()
+    # Chinese is not wrapped by hand, so there each line is a paragraph.
+    return re.sub(
+        r"\n+",
+        lambda gap: "\n" if len(gap[0]) > 1 or _HAN_GAP.match(joined, gap.start()) else " ",
+        joined,
+    )
 
 
 def _sentences(text: str) -> Iterator[str]:
@@ -67,13 +72,22 @@ def _cut(text: str, low: int, high: int, ideal: int) -> int:
     return ideal
 
 
-def _spoken_length(text: str) -> int:
+def spoken_length(text: str) -> int:
     """A Chinese character takes about as long to say as three letters."""
     return len(text) + 2 * len(re.findall(f"[{_HAN}]", text))
 
 
-def _finish(piece: str) -> str:
-    return piece.strip().replace("\n", " ")
+def _within(sentence: str, max_chars: int, longest: int) -> Iterator[str]:
+    start = 0
+    while True:
+        window = sentence[start : start + max_chars + 22]
+        limit = min(max_chars, max(1, longest * len(window) // spoken_length(window)))
+        if len(window) <= limit + window[-1].isspace():
+            yield sentence[start:]
+            return
+        length = _cut(window, max(1, limit // 3), limit, limit)
+        yield window[:length]
+        start += length
 
 
 def pack(text: str, max_chars: int, first_length: int | None = None) -> list[str]:
@@ -81,29 +95,23 @@ def pack(text: str, max_chars: int, first_length: int | None = None) -> list[str
 
     With `first_length`, a text that needs several pieces gets a first one about that short.
     """
-    units = []
-    for sentence in _sentences(text):
-        start = 0
-        while len(sentence) - start > max_chars + sentence[-1].isspace():
-            window = sentence[start : start + max_chars + 22]
-            length = _cut(window, max(1, max_chars // 3), max_chars, max_chars)
-            units.append(window[:length])
-            start += length
-        units.append(sentence[start:])
+    longest = max(max_chars, _LONGEST_PIECE)
+    units = [
+        unit for sentence in _sentences(text) for unit in _within(sentence, max_chars, longest)
+    ]
 
     def fits(piece: str, longest: int) -> bool:
-        return len(piece.strip()) <= max_chars and _spoken_length(piece) <= longest
+        return len(piece.strip()) <= max_chars and spoken_length(piece) <= longest
 
-    longest = max(max_chars, _LONGEST_PIECE)
     first = longest if first_length is None or fits(text, longest) else first_length
     pieces = [""]
     for unit in units:
         # A word or two would say too little of a voice.
-        short = len(pieces) == 1 and _spoken_length(pieces[0]) >= first // 4
+        short = len(pieces) == 1 and spoken_length(pieces[0]) >= first // 4
         if pieces[-1].strip() and not fits(pieces[-1] + unit, first if short else longest):
             pieces.append("")
         pieces[-1] += unit
-    return [_finish(piece) for piece in pieces if piece.strip()]
+    return [piece.strip() for piece in pieces if piece.strip()]
 
 
 def halves(piece: str) -> list[str]:
@@ -116,4 +124,4 @@ def halves(piece: str) -> list[str]:
         place = _cut(piece, len(piece) // 4, 3 * len(piece) // 4, middle)
     else:
         place = 0
-    return [_finish(half) for half in (piece[:place], piece[place:]) if half.strip()]
+    return [half.strip() for half in (piece[:place], piece[place:]) if half.strip()]

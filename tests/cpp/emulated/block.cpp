@@ -25,7 +25,7 @@ struct Grid {
   std::array<Thread, kThreads> threads;
   std::array<uint64_t, 32> gathered = {};
   ucontext_t scheduler = {};
-  const std::function<void()>* kernel = nullptr;
+  std::function<void()> kernel;
   void* shared = nullptr;
   int current = 0;
   int64_t block = 0;
@@ -46,7 +46,7 @@ void stop_at(Stop stop) {
 }
 
 void thread_main() {
-  (*grid().kernel)();
+  grid().kernel();
   stop_at(Stop::kEnd);
 }
 
@@ -106,7 +106,7 @@ void run_grid(const Card& card, int64_t blocks, int64_t shared_bytes,
   if (shared_bytes > card.shared_bytes) throw std::logic_error("too much shared memory");
   const cpu::testing::Guarded<char> shared(round_up(shared_bytes, 16));
   Grid& g = grid();
-  g.kernel = &kernel;
+  g.kernel = kernel;
   g.shared = shared.begin();
   g.blocks = blocks;
   g.launches += static_cast<int64_t>(blocks > 0);

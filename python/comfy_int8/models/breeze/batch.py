@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
+from ..modes import inference
 from ..replay import Replay
 from .network import Network
 from .prompts import Segment, length
@@ -79,7 +80,7 @@ class Batch:
         self.reserved = zeros(classes, dtype=torch.bool)
         self.reserved[network.codebook_size : network.end_of_speech] = True
 
-    @torch.inference_mode()
+    @inference()
     def admit(self, request: Request) -> None:
         """Runs a request's prompts through the backbone, and picks its first code."""
         network, first = self.network, len(self.rows)
@@ -113,7 +114,7 @@ class Batch:
                 row.request.frames.append(frame)
                 self._note_first_code(row.request, following)
 
-    @torch.inference_mode()
+    @inference()
     def release(self) -> None:
         """Frees the rows of requests that are done, by moving the last rows into their places."""
         holes = [i for i, row in enumerate(self.rows) if row.request.done]
@@ -149,7 +150,7 @@ class Batch:
         self.starts[: len(rows)] = torch.tensor([row.start for row in rows])
         self.guidance[: len(rows), 0] = torch.tensor([row.request.cfg_scale for row in rows])
 
-    @torch.inference_mode()
+    @inference()
     def _draw(self, rows: slice) -> None:
         draws = [
             torch.rand(self.network.books, generator=row.random, dtype=torch.float32)
@@ -179,7 +180,7 @@ class Batch:
         sound = torch.cat((logits, *earlier_logits), dim=1).sum(1).isfinite()
         self.codes[rows, -1] = first.masked_fill(~sound, _FAULT)
 
-    @torch.inference_mode()
+    @inference()
     def _advance(self, count: int, guided: bool) -> None:
         network, rows = self.network, slice(count)
         depth_logits: list[Tensor] = []

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..config import Config
+from ..modes import inference
 from ..transformer import gated_transformer
 from ..weights import Matrix, Projection, Weights, frozen
 
@@ -161,7 +162,7 @@ class CodecStream:
         samples = [self._decode_chunk(chunk).cpu() for chunk in chunks]
         return torch.cat(samples) if samples else torch.zeros(0, dtype=torch.float32)
 
-    @torch.inference_mode()
+    @inference()
     def _decode_chunk(self, codes: Tensor) -> Tensor:
         net, device = self.decoder, self.decoder.norm.device
         entries = net.codebooks[torch.arange(codes.shape[1], device=device), codes.to(device)]

@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ...ops.reference import conv1d
 from ..config import Config
 from ..transformer import Attention, Layer, Sizes, Transformer, rope_frequencies
 from ..weights import Weights, frozen
@@ -29,7 +30,7 @@ class StridedConv(nn.Module):
 
     def forward(self, x: Tensor, padding: str = "constant") -> Tensor:
         x = F.pad(x, (self.weight.shape[2] - self.stride, -x.shape[1] % self.stride), padding)
-        return F.conv1d(x, self.weight, self.bias, self.stride)
+        return conv1d(x, self.weight, self.bias, self.stride)
 
 
 class Stage(nn.Module):

@@ -62,7 +62,12 @@ def narrate(
                 pieces.pop(0)
                 if pieces:
                     waveform[-len(fade) :] *= fade.flip(0)
-                cue = Cue(piece.text, start / sample_rate, samples / sample_rate, piece.role.name)
+                cue = Cue(
+                    piece.text.replace("\n", " "),
+                    start / sample_rate,
+                    samples / sample_rate,
+                    piece.role.name,
+                )
             yield Chunk(waveform, codes, cue)
             if cue:
                 break

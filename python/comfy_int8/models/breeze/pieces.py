@@ -3,12 +3,13 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from numbers import Integral
 
 import numpy
 import torch
 
 from ...speech.scripts import parse_script
-from ...speech.sentences import halves, pack, tidy
+from ...speech.sentences import halves, pack, spoken_length, tidy
 from .batch import Request
 from .network import Network
 from .prompts import Prompter, Segment, length
@@ -17,6 +18,7 @@ from .voice import Speaker, Voice
 DEFAULT_MAX_FRAMES = 1500  # two minutes
 SUGGESTED_GUIDANCE = 4.0  # for an instruction
 _LEAST_ROOM = 64  # frames that a prompt must leave in the context
+_LEAST_REFERENCE = 50
 _REFERENCE_LENGTH = 200  # letters in a first piece that sets the voice: about 13 seconds
 
 
@@ -49,6 +51,10 @@ class Piece:
         return 1 if self.role.cfg_scale == 1 else 2
 
 
+def _length(piece: Piece | None) -> int:
+    return spoken_length(piece.text) if piece else 0
+
+
 @dataclass(frozen=True)
 class Planner:
     network: Network
@@ -60,7 +66,9 @@ class Planner:
 
     def __post_init__(self) -> None:
         for name in ("max_chars", "max_frames"):
-            if (value := getattr(self, name)) is not None and (type(value) is not int or value < 1):
+            if (value := getattr(self, name)) is not None and (
+                not isinstance(value, Integral) or int(value) < 1
+            ):
                 raise ValueError(f"{name} must be a whole number from 1 up, got {value!r}")
 
     def reference(self, voice: Voice) -> tuple[Segment, ...]:
@@ -77,6 +85,10 @@ class Planner:
         return self.prompter.segment(self.tag, tidy(voice.transcript).replace("\n", " ")), codes
 
     def _role(self, name: str | None, speaker: Speaker, cfg_scale: float | None) -> Role:
+        if not isinstance(speaker, Speaker):
+            raise ValueError(
+                f"{name!r} must be a Speaker, such as Speaker(voice), got {type(speaker).__name__}"
+            )
         if speaker.voice is not None and not isinstance(speaker.voice, Voice):
             raise ValueError(f"voice must come from clone() or Voice.load(), got {speaker.voice!r}")
         instruction = tidy(speaker.instruction or "").replace("\n", " ")
@@ -101,17 +113,21 @@ class Planner:
             roles = {name: self._role(name, one, cfg_scale) for name, one in speakers.items()}
             turns = [(roles[name], words) for name, words in parse_script(text, roles)]
         pieces: list[Piece] = []
-        heard = set()
+        setters: dict[Role, Piece] = {}
         for turn, (role, words) in enumerate(turns):
-            sets_voice = role.reference is None and role not in heard
-            heard.add(role)
-            parts = pack(words, self.max_chars, _REFERENCE_LENGTH if sets_voice else None)
-            pieces += [
-                Piece(role, part, (turn, i), i == 0, sets_voice and i == 0)
-                for i, part in enumerate(parts)
-            ]
+            searching = role.reference is None and _length(setters.get(role)) < _LEAST_REFERENCE
+            parts = pack(words, self.max_chars, _REFERENCE_LENGTH if searching else None)
+            # A scene break such as * * * has nothing to say.
+            spoken = [part for part in parts if any(map(str.isalnum, part))]
+            own = [Piece(role, part, (turn, i), i == 0) for i, part in enumerate(spoken)]
+            # A turn of a word or two says too little of a voice, so a later and longer one sets it.
+            if searching and own and _length(own[0]) > _length(setters.get(role)):
+                setters[role] = own[0]
+            pieces += own
+        for piece in setters.values():
+            piece.sets_voice = True
         if not pieces:
-            raise ValueError("the text is empty")
+            raise ValueError("the text is empty, or has no words")
         return pieces
 
     def capacity(self, pieces: list[Piece]) -> int:

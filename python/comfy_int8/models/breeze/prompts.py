@@ -41,6 +41,8 @@ class Prompter:
         self.tokenizer.no_padding()
 
     def _encode(self, text: str) -> list[int]:
+        if re.search("[\ud800-\udfff]", text):
+            raise ValueError(f"{text[:40]!r} holds bytes that are not UTF-8")
         return self.tokenizer.encode(text, add_special_tokens=False).ids
 
     def segment(self, speaker: str, text: str, instruction: str | None = None) -> tuple[int, ...]:

@@ -2,9 +2,18 @@
 
 import math
 from dataclasses import dataclass
+from numbers import Integral
 
 import torch
 from torch import Tensor
+
+_WHOLE = 2**38  # a probability of 1, as an integer
+_DRAWS = 2**24  # the values that a uniform float32 takes
+
+
+def _as_integers(probabilities: Tensor) -> Tensor:
+    """Their running sum is the same in any order, and a GPU's order depends on the batch."""
+    return (probabilities * _WHOLE).long()
 
 
 @dataclass(frozen=True)
@@ -17,7 +26,11 @@ class Sampling:
     def __post_init__(self) -> None:
         for name, fits, wanted in (
             ("temperature", 0 <= self.temperature < math.inf, "0 (greedy) or more"),
-            ("top_k", isinstance(self.top_k, int) and self.top_k >= 0, "a whole number, 0 for all"),
+            (
+                "top_k",
+                isinstance(self.top_k, Integral) and int(self.top_k) >= 0,
+                "a whole number, 0 for all",
+            ),
             ("top_p", 0 <= self.top_p <= 1, "from 0 to 1"),
             ("repetition_penalty", 0 < self.repetition_penalty < math.inf, "above 0"),
         ):
@@ -38,7 +51,8 @@ class Sampling:
             scaled = scaled.masked_fill(logits < top[..., -1:], -math.inf)
         if self.top_p < 1:
             ranked, order = scaled.softmax(-1).sort(descending=True, stable=True)
-            beyond = ranked.cumsum(-1) - ranked > self.top_p
+            shares = _as_integers(ranked)
+            beyond = shares.cumsum(-1) - shares > int(self.top_p * _WHOLE)
             scaled = scaled.masked_fill(beyond.scatter(-1, order, beyond), -math.inf)
         return scaled.softmax(-1)
 
@@ -46,9 +60,7 @@ class Sampling:
         """One class for each row. `uniform` is [rows, 1], drawn from [0, 1)."""
         if self.temperature == 0:
             return logits.argmax(-1)
-        probabilities = self.probabilities(logits)
-        totals = probabilities.cumsum(-1)
-        # A GPU's running sum may waver, so the class must be seen to have a probability.
-        possible = probabilities > 0
-        reached = (totals > uniform * (totals * possible).amax(-1, keepdim=True)) & possible
-        return reached.to(torch.uint8).argmax(-1)
+        totals = _as_integers(self.probabilities(logits)).cumsum(-1)
+        target = (uniform * _DRAWS).long() * totals[:, -1:] // _DRAWS
+        # Logits that are not finite give nonsense, which must still be a class. The caller finds them.
+        return (totals <= target).sum(-1).clamp_max(logits.shape[-1] - 1)

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from pathlib import Path
 
 import psutil
 import torch
@@ -12,12 +13,17 @@ from .sampling import Sampling
 
 logger = logging.getLogger("comfy_int8")
 
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 _MAX_ROWS = 64  # past this the products are bound by arithmetic, and a larger batch gains nothing
 
 
 def _free_bytes(device: torch.device) -> int:
     if device.type != "cuda":
-        return psutil.virtual_memory().available
+        available = psutil.virtual_memory().available
+        limit = _CONTAINER_LIMIT.read_text().strip() if _CONTAINER_LIMIT.exists() else ""
+        if limit.isdigit():  # past it the process is killed, with no error to recover from
+            return min(available, int(limit) - psutil.Process().memory_info().rss)
+        return available
     cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
     return torch.cuda.mem_get_info(device)[0] + cached
 

@@ -14,6 +14,7 @@ from ...files import PathLike
 from ...speech.clips import to_mono
 from ...speech.subtitles import Cue, to_srt
 from ..config import Config
+from ..modes import inference
 from ..weights import Precision, Weights, default_device
 from .codec_decoder import CodecDecoder
 from .codec_encoder import CodecEncoder
@@ -81,7 +82,7 @@ class BreezeTTS(nn.Module):
         """A voice from a clip of up to 60 seconds, and the exact words that it says."""
         check_transcript(transcript)
         clip = to_mono(waveform, sample_rate, self._codec_config.integer("input_sample_rate"))
-        with torch.inference_mode():
+        with inference():
             codes = self.encoder()(clip.to(self.network.device))
         return Voice(codes.clone(), transcript.strip())
 
