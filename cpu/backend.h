@@ -38,8 +38,9 @@ struct WeightRows {
 
 struct Backend {
   const char* name;
-  int64_t max_dot_tokens;    // the largest M that takes the dot form
-  int64_t max_panel_tokens;  // a multiple of kLanes; 0 without a panel form
+  int64_t max_dot_tokens;           // the largest M that takes the dot form
+  int64_t max_burdened_dot_tokens;  // the same with group scales or long rows
+  int64_t max_panel_tokens;         // a multiple of kLanes; 0 without a panel form
 
   // Row `row` through the prologue, as zero-padded float32.
   void (*load_row)(const Prologue& prologue, int64_t row, int64_t k, float* out);

@@ -10,15 +10,19 @@ namespace {
 // Tuned on Zen 5 with benchmarks/linear.py.
 constexpr int64_t kSlabBytes = 2 << 20;       // prepared tokens stay in the last-level cache
 constexpr int64_t kDotTaskBytes = 128 << 10;  // a few microseconds of reading
+constexpr int64_t kDotCodeBytes = 40 << 10;   // stay in L1 beside the weights
 constexpr int64_t kPanelTaskRows = 128;       // repays bringing a panel into L2
 constexpr int64_t kWorkerBytes = 48 << 10;    // of weights at M = 1: repays waking a thread
 constexpr int64_t kTasksPerWorker = 8;        // so that the last task is a small part of the whole
 
 Form choose_form(const Backend& backend, const Shape& shape) {
   if (shape.weight_dtype != DType::kInt8) return Form::kFloat;
-  // With group scales the dot form sums its lanes once a group, which the panel form never does.
-  const int64_t most = shape.groups > 1 ? backend.max_dot_tokens / 2 : backend.max_dot_tokens;
-  return shape.m <= most ? Form::kDot : Form::kPanel;
+  // The dot form gives way sooner if it must sum its lanes for each group, or if its codes overflow
+  // L1.
+  const bool burdened = shape.groups > 1 || shape.m * shape.k > kDotCodeBytes;
+  return shape.m <= (burdened ? backend.max_burdened_dot_tokens : backend.max_dot_tokens)
+             ? Form::kDot
+             : Form::kPanel;
 }
 
 // The size of the fewest equal parts, each a multiple of `step`, that stay within about `most`.

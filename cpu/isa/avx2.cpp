@@ -14,6 +14,7 @@ struct Avx2 {
 
   // The tiles fill the 16 registers. The crossover was measured on Zen 5, by benchmarks/linear.py.
   static constexpr int64_t kMaxDotTokens = 14;
+  static constexpr int64_t kMaxBurdenedDotTokens = 12;
   static constexpr int kDotTokens = 2;
   static constexpr int kFloatRows = 2;
   static constexpr int kFloatTokens = 2;

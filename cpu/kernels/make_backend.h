@@ -20,6 +20,7 @@ constexpr Backend make_backend(const char* name) noexcept {
   Backend backend = {};
   backend.name = name;
   backend.max_dot_tokens = Isa::kMaxDotTokens;
+  backend.max_burdened_dot_tokens = Isa::kMaxBurdenedDotTokens;
   backend.max_panel_tokens = Isa::kPanelTokens;
   backend.load_row = load_row<V>;
   backend.find_scale = find_scale<V>;

@@ -46,7 +46,8 @@ INT8_NOINLINE void panel_tile(const char* const* block_rows, const char* panel, 
   lines.next += requests * line_step;
   lines.count -= requests;
   for (int64_t at = begin; at < end; at += 4) {
-    INT8_PREFETCH_L2(next + at * R);
+    // A wide panel streams through L1, and would push the weights out again.
+    Width == kLanes ? INT8_PREFETCH(next + at * R) : INT8_PREFETCH_L2(next + at * R);
     if (at < requests_end) {
       INT8_PREFETCH_L2(line);
       line += line_step;
@@ -138,7 +139,8 @@ void panel_block(const Block<typename Isa::Vec>& block, const Weight& weight, co
     const char* rows[kRows];
     for (int r = 0; r < kRows; ++r) rows[r] = block.row(row + r);
     if (!have_offsets) panel_offsets<Isa, kRows>(rows, run, groups, offsets + row);
-    const char* next = *rows + kRows * weight.values.row_bytes;
+    // Short rows look more than one tile ahead, to cover the latency of memory.
+    const char* next = *rows + greater(kRows * weight.values.row_bytes, 12 << 10);
     for (int64_t group = 0; group < groups; ++group) {
       panel_tile<Isa, kRows, Width>(rows, panel, group * run, (group + 1) * run - run % 4,
                                     offsets + group * kBlockRows + row, next,

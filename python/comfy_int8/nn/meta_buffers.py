@@ -1,6 +1,7 @@
 """Buffers that a model computes for itself have no values if it was built on the meta device."""
 
 import copy
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +11,7 @@ def _rebuild(model: nn.Module, path: str, names: list[str]) -> dict[str, Tensor]
     """Those that a Hugging Face model's `_init_weights` sets. It works on a stand-in for the module."""
     module, parts = model.get_submodule(path), path.split(".")
     owners = [model.get_submodule(".".join(parts[:i])) for i in range(len(parts), -1, -1)]
-    initialize = next((o._init_weights for o in owners if hasattr(o, "_init_weights")), None)
+    initialize: Any = next((o._init_weights for o in owners if hasattr(o, "_init_weights")), None)
     if initialize is None or not all(p.is_meta for p in module.parameters()):
         return {}
     unset = -123  # a value that every signed dtype holds
