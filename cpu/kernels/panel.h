@@ -30,6 +30,7 @@ INT8_NOINLINE void panel_tile(const char* const* block_rows, const char* panel, 
                               int64_t end, const int32_t* offsets, const char* next, Lines& lines,
                               int32_t (*sums)[Width]) {
   constexpr int kVectors = Width * 4 / Isa::kBytes;
+  constexpr int64_t kStride = 32 / R;  // columns: with few rows, the loop's own cost would show
   const char* rows[R];
   typename Isa::Sums acc[R][kVectors];
   INT8_UNROLL
@@ -41,17 +42,11 @@ INT8_NOINLINE void panel_tile(const char* const* block_rows, const char* panel, 
   const char* x = panel + begin * Width;
   const char* line = lines.next;
   const int64_t line_step = lines.step;
-  const int64_t requests = lesser(lines.count, (end - begin) / 4);
-  const int64_t requests_end = begin + 4 * requests;
+  const int64_t requests = lesser(lines.count, (end - begin) / kStride);
+  const int64_t requests_end = begin + kStride * requests;
   lines.next += requests * line_step;
   lines.count -= requests;
-  for (int64_t at = begin; at < end; at += 4) {
-    // A wide panel streams through L1, and would push the weights out again.
-    Width == kLanes ? INT8_PREFETCH(next + at * R) : INT8_PREFETCH_L2(next + at * R);
-    if (at < requests_end) {
-      INT8_PREFETCH_L2(line);
-      line += line_step;
-    }
+  const auto step = [&](int64_t at) INT8_INLINE_LAMBDA {
     typename Isa::Bytes codes[kVectors];
     INT8_UNROLL
     for (int v = 0; v < kVectors; ++v, x += Isa::kBytes) codes[v] = Isa::load(x);
@@ -63,7 +58,19 @@ INT8_NOINLINE void panel_tile(const char* const* block_rows, const char* panel, 
       INT8_UNROLL
       for (int v = 0; v < kVectors; ++v) acc[r][v] = Isa::panel_add(acc[r][v], w, codes[v]);
     }
+  };
+  int64_t at = begin;
+  for (; at + kStride <= end; at += kStride) {
+    // A wide panel streams through L1, and would push the weights out again.
+    Width == kLanes ? INT8_PREFETCH(next + at * R) : INT8_PREFETCH_L2(next + at * R);
+    if (at < requests_end) {
+      INT8_PREFETCH_L2(line);
+      line += line_step;
+    }
+    INT8_UNROLL
+    for (int64_t i = 0; i < kStride; i += 4) step(at + i);
   }
+  for (; kStride > 4 && at < end; at += 4) step(at);
   INT8_UNROLL
   for (int r = 0; r < R; ++r) {
     INT8_UNROLL
