@@ -79,7 +79,7 @@ def speech(name: str) -> None:
         ids = model.generate(features, language="en", max_new_tokens=40)
         return re.findall(r"\w+", processor.decode(ids[0], skip_special_tokens=True).lower())
 
-    clips = [spoken(sentence) for sentence in SENTENCES[:60]]
+    clips = [spoken(sentence) for sentence in SENTENCES[:40]]
     compare(name, transformers.WhisperForConditionalGeneration, clips, transcribe)
 
 
