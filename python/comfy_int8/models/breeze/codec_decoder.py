@@ -3,8 +3,6 @@
 The network is causal, so a stream that carries each layer's recent input equals one pass.
 """
 
-import math
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -120,9 +118,6 @@ class CodecDecoder(nn.Module):
     def __init__(self, weights: Weights, config: Config, books: int, size: int) -> None:
         super().__init__()
         latent, hidden, width = map(config.integer, ("latent_dim", "hidden_size", "codebook_dim"))
-        self.samples_per_frame = math.prod(
-            config.integers("upsampling_ratios") + config.integers("upsample_rates")
-        )
         first, rest = weights / "quantizer.rvq_first", weights / "quantizer.rvq_rest"
         places = [(first, 0), *((rest, i) for i in range(books - 1))]
         tables = [

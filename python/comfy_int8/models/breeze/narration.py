@@ -14,9 +14,8 @@ from .scheduler import Scheduler
 logger = logging.getLogger("comfy_int8")
 
 _FADE_SECONDS = 0.005  # on each side of a join, so that the waveform does not jump
-_FIRST_CHUNK = (
-    2  # frames; chunks then double, so that the first comes soon and the rest come cheaply
-)
+# In frames. Chunks double, so that the first comes soon and the rest come cheaply.
+_FIRST_CHUNK = 2
 _LARGEST_CHUNK = 16
 
 
