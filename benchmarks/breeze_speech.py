@@ -24,7 +24,7 @@ from comfy_int8 import BreezeTTS, Voice
 from comfy_int8.bench.timing import describe_machine, peak_multiplier, race
 from comfy_int8.models.breeze.batch import Batch, Request
 from comfy_int8.models.breeze.pieces import Piece, Planner
-from comfy_int8.ops import reference
+from comfy_int8.ops import convolution, reference
 
 FRAME_SECONDS = 0.08
 WORDS = [
@@ -106,7 +106,7 @@ def plain_pytorch() -> Iterator[None]:
     """The codec's products and convolutions as `F.linear` and `F.conv1d` in float32."""
     with (
         patch.object(reference, "_float_product", F.linear),
-        patch.object(torch.ops.int8._causal_conv, "default", reference.causal_conv),
+        patch.object(torch.ops.int8._causal_conv, "default", convolution.causal_conv),
         patch.object(torch.ops.int8.multi_linear, "default", reference.multi_linear),
     ):
         yield

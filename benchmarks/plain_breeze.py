@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from safetensors import safe_open
 from torch import Tensor
 
-from comfy_int8.models.config import Config
+from comfy_int8.config import Config
 from comfy_int8.models.transformer import rope_frequencies
 
 Cache = dict[int, tuple[Tensor, Tensor]]

@@ -35,8 +35,18 @@ struct Weight {
   int64_t groups = 1;
 };
 
-// The gated activations read rows of 2K values, the gate first.
-enum class Activation : uint8_t { kNone, kRmsNorm, kGelu, kGeluTanh, kSwiGlu, kGeGluTanh };
+// The gated activations read rows of 2K values, the gate first. kDynamicTanh is
+// gamma tanh(alpha x) + beta, and its norm_weight has those as rows: alpha, gamma, beta.
+enum class Activation : uint8_t {
+  kNone,
+  kRmsNorm,
+  kLayerNorm,
+  kDynamicTanh,
+  kGelu,
+  kGeluTanh,
+  kSwiGlu,
+  kGeGluTanh
+};
 
 // What happens to each input row before the product: the activation, then the rotation.
 struct Prologue {
@@ -96,6 +106,22 @@ struct Attention {
   int64_t look_ahead = 0;
 };
 
+// Full attention within each run of consecutive tokens. Every tensor is dense float32. With two
+// pairs of queries and keys, the second pair's softmax is subtracted from the first's.
+struct WindowAttention {
+  const float* qkv = nullptr;       // [tokens, (q, k, v) or (q, k, v, q2, k2), heads, head_dim]
+  float* y = nullptr;               // [tokens, heads, head_dim]
+  const int64_t* bounds = nullptr;  // [windows + 1]: each window's first token, then the end
+  const float* norms = nullptr;     // [2, 3, head_dim]: dynamic tanh of queries and keys; optional
+  const float* rope = nullptr;      // [position in the window, turned]: cosines, then sines
+  int64_t windows = 0;
+  int64_t longest = 0;
+  int64_t pairs = 1;
+  int64_t heads = 0;
+  int64_t head_dim = 0;  // a multiple of 16
+  int64_t turned = 0;    // how many of a head's first elements the rope turns
+};
+
 // A causal convolution. Every tensor is dense float32. With `upsample` above 1, that many
 // consecutive rows of the weight make one output channel, and their results alternate in time.
 struct Conv {
@@ -127,6 +153,10 @@ static constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) 
 
 static constexpr bool is_gated(Activation activation) {
   return activation == Activation::kSwiGlu || activation == Activation::kGeGluTanh;
+}
+
+static constexpr bool needs_moments(Activation activation) {
+  return activation == Activation::kRmsNorm || activation == Activation::kLayerNorm;
 }
 
 // One radix-4 stage of ConvRot. Every back end rounds in this order.

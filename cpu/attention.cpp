@@ -1,11 +1,13 @@
-// The driver of attention: first every new key and value enters the cache, then every head attends.
+// The drivers of attention. A task is one head.
 #include "cpu/operators.h"
 #include "cpu/scratch.h"
 
 namespace int8::cpu {
 
+constexpr int64_t kGrain = 16 << 10;  // values read that repay waking a thread
+
+// First every new key and value enters the cache, then every head attends.
 void attention(const Context& context, const Attention& problem) {
-  constexpr int64_t kGrain = 16 << 10;  // values read that repay waking a thread
   const Backend& backend = context.backend;
   const ThreadPool& pool = context.pool;
 
@@ -23,6 +25,17 @@ void attention(const Context& context, const Attention& problem) {
   for_each_task(
       pool, workers, problem.batch * problem.heads * problem.tokens,
       [&](int64_t head, int64_t worker) { backend.attend(problem, head, buffers[worker]); });
+}
+
+void window_attention(const Context& context, const WindowAttention& problem) {
+  const int64_t workers = context.pool.workers_for(
+      problem.bounds[problem.windows] * problem.heads * problem.head_dim, kGrain);
+  Scratch scratch;
+  const Arrays<float> buffers = scratch.arrays<float>(workers, window_buffer_floats(problem));
+  for_each_task(context.pool, workers, problem.windows * problem.heads,
+                [&](int64_t head, int64_t worker) {
+                  context.backend.attend_window(problem, head, buffers[worker]);
+                });
 }
 
 }  // namespace int8::cpu

@@ -36,6 +36,17 @@ struct WeightRows {
   int64_t column = 0;
 };
 
+// Window attention takes up to this many queries at a time, and may touch this many rows of keys
+// past the last.
+inline constexpr int64_t kWindowQueries = 64;
+inline constexpr int64_t kWindowSlack = 8;
+
+static constexpr int64_t window_buffer_floats(const WindowAttention& a) {
+  const int64_t rows = a.longest + kWindowSlack;
+  return ((a.pairs + 1) * rows + kLanes + kWindowQueries) * a.head_dim +
+         a.pairs * rows * kWindowQueries;
+}
+
 struct Backend {
   const char* name;
   int64_t max_dot_tokens;           // the largest M that takes the dot form
@@ -69,6 +80,9 @@ struct Backend {
   // second.
   void (*append_key_value)(const Attention& attention, int64_t head);
   void (*attend)(const Attention& attention, int64_t head, float* buffer);
+
+  // `head` counts over [windows, heads]. `buffer` holds window_buffer_floats().
+  void (*attend_window)(const WindowAttention& attention, int64_t head, float* buffer);
 
   // Weight rows [begin, end) over up to conv_columns columns from `time`. `buffer` holds, for each
   // input, that many floats and the history, rounded up to whole vectors.

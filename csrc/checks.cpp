@@ -36,6 +36,14 @@ void check_shape(std::string_view name, const Tensor& tensor, Sizes expected) {
                   ", got ", describe(tensor.sizes()));
 }
 
+const float* checked_floats(Inputs& inputs, std::string_view name,
+                            const std::optional<Tensor>& tensor, const Tensor& first, Sizes shape) {
+  if (!tensor) return nullptr;
+  check_float32(name, *tensor, first);
+  check_shape(name, *tensor, shape);
+  return static_cast<const float*>(inputs.dense(*tensor));
+}
+
 void check_matrix(std::string_view name, const Tensor& tensor) {
   STD_TORCH_CHECK(tensor.dim() == 2, name, " must have shape [N, K], got ",
                   describe(tensor.sizes()));
@@ -77,8 +85,10 @@ ScalarType checked_out_dtype(std::optional<ScalarType> out_dtype, ScalarType oth
 
 Activation checked_activation(const std::optional<std::string>& input_act) {
   if (!input_act) return Activation::kNone;
-  constexpr std::array<std::pair<std::string_view, Activation>, 5> kNames = {{
+  constexpr std::array<std::pair<std::string_view, Activation>, 7> kNames = {{
       {"rms_norm", Activation::kRmsNorm},
+      {"layer_norm", Activation::kLayerNorm},
+      {"dynamic_tanh", Activation::kDynamicTanh},
       {"gelu", Activation::kGelu},
       {"gelu_tanh", Activation::kGeluTanh},
       {"swiglu", Activation::kSwiGlu},

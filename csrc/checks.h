@@ -13,6 +13,9 @@ void check_float(std::string_view name, const Tensor& tensor, const Tensor& firs
 void check_float32(std::string_view name, const Tensor& tensor, const Tensor& first);
 void check_shape(std::string_view name, const Tensor& tensor, Sizes expected);
 void check_device(std::string_view name, const Tensor& tensor, const Tensor& first);
+// A float32 tensor of this shape as dense values; null if it is absent.
+const float* checked_floats(Inputs& inputs, std::string_view name,
+                            const std::optional<Tensor>& tensor, const Tensor& first, Sizes shape);
 void check_matrix(std::string_view name, const Tensor& tensor);
 void check_rotation(int64_t convrot_groupsize, int64_t k);
 

@@ -73,17 +73,19 @@ Tensor multi_linear(const Tensor& x, const std::vector<Tensor>& weights,
   STD_TORCH_CHECK(!shape.empty() && shape.back() == width, "x must have shape [..., ", width,
                   "] for a weight with K = ", k, ", got ", describe(x.sizes()));
   check_rotation(convrot_groupsize, k);
-  STD_TORCH_CHECK(
-      norm_weight.has_value() == (activation == Activation::kRmsNorm),
-      "norm_weight must be given exactly when input_act is 'rms_norm', got input_act = ",
-      input_act.value_or("None"));
+  const bool is_tanh = activation == Activation::kDynamicTanh;
+  STD_TORCH_CHECK(norm_weight.has_value() == (is_tanh || activation == Activation::kRmsNorm),
+                  "norm_weight must be given exactly when input_act is 'rms_norm' or "
+                  "'dynamic_tanh', got input_act = ",
+                  input_act.value_or("None"));
   STD_TORCH_CHECK(residual || !residual_scale, "residual_scale needs a residual, got None");
   problem.m = 1;
   for (size_t i = 0; i + 1 < shape.size(); ++i) problem.m *= shape[i];
   shape.back() = n;
 
   problem.prologue = {inputs.rows(x), activation,
-                      optional_rows(inputs, "norm_weight", norm_weight, x, {k}),
+                      is_tanh ? optional_rows(inputs, "norm_weight", norm_weight, x, {3, k})
+                              : optional_rows(inputs, "norm_weight", norm_weight, x, {k}),
                       static_cast<float>(norm_eps), convrot_groupsize};
   problem.epilogue.bias = optional_rows(inputs, "bias", bias, x, {n});
   problem.epilogue.residual = optional_rows(inputs, "residual", residual, x, shape);

@@ -32,10 +32,8 @@ INT8_KERNEL void write_rows(WriteRows a) {
   const Prologue& p = a.source.prologue;
   const auto [row, at] = own_chunk(a.source.k);
   if (row >= a.rows) return;
-  const float rms =
-      p.activation == Activation::kRmsNorm ? inverse_rms(p.x, row, a.source.k, p.norm_eps) : 1;
   Run v;
-  source_values(a.source, row, at, rms, v);
+  source_values(a.source, row, at, row_moments(p, row, a.source.k), v);
   store_run(v, a.out, row, at, a.source.k - at);
 }
 

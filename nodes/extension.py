@@ -6,7 +6,7 @@ import os
 from comfy_api.latest import ComfyExtension, io
 
 from ..python.comfy_int8 import backends, register_kitchen_backend
-from . import host, loader, quantize, speak, voices
+from . import host, loader, quantize, sam3d, same_s, speak, voices
 
 logger = logging.getLogger("comfy_int8")
 
@@ -28,8 +28,8 @@ def _serve_kitchen() -> bool:
 
 class Int8Extension(ComfyExtension):
     async def on_load(self) -> None:
-        host.add_model_folder(host.BREEZE_FOLDER)
-        host.add_model_folder(host.VOICE_FOLDER)
+        for kind in (host.BREEZE_FOLDER, host.VOICE_FOLDER, host.SAM3D_FOLDER):
+            host.add_model_folder(kind)
         scope = "all INT8 models" if _serve_kitchen() else "its own nodes only"
         logger.info("comfy-int8: the %s back end serves %s", backends()[0], scope)
 
@@ -38,5 +38,7 @@ class Int8Extension(ComfyExtension):
             loader.Int8BreezeLoader,
             *speak.NODES,
             *voices.NODES,
+            *sam3d.NODES,
+            *same_s.NODES,
             quantize.Int8QuantizeCheckpoint,
         ]

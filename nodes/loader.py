@@ -43,12 +43,7 @@ class Int8BreezeLoader(io.ComfyNode):
                     list(dict.fromkeys(host.list_checkpoints(host.BREEZE_FOLDER) + _PUBLISHED)),
                     tooltip="Any Breeze weights file. The one named int8-convrot is the fastest.",
                 ),
-                io.Combo.Input(
-                    "precision",
-                    ["stored", "int8", "float"],
-                    tooltip="stored: as in the file. int8: quantise float layers while loading. "
-                    "float: compute in float32, slowly, as a reference.",
-                ),
+                sockets.precision_input(),
                 io.Boolean.Input(
                     "download",
                     default=False,
@@ -62,7 +57,7 @@ class Int8BreezeLoader(io.ComfyNode):
 
     @classmethod
     def fingerprint_inputs(cls, weights: str | None, **_: Any) -> object:
-        return host.fingerprint(host.BREEZE_FOLDER, weights)
+        return host.fingerprint(host.find_model, host.BREEZE_FOLDER, weights)
 
     @classmethod
     def execute(cls, weights: str, precision: Precision, download: bool) -> io.NodeOutput:

@@ -9,24 +9,21 @@ from ..python.comfy_int8.checkpoint import Recipe, convert, open_checkpoint
 from . import host
 
 # The folders whose loaders all read INT8. Some of those for text encoders do not.
-_KINDS = (host.BREEZE_FOLDER, "diffusion_models", "checkpoints")
+_KINDS = (host.BREEZE_FOLDER, host.SAM3D_FOLDER, "diffusion_models", "checkpoints")
 _SUFFIX = "-int8-convrot.safetensors"
 
 
 def _paths(checkpoint: str) -> tuple[Path, Path]:
     """The source, and the file to write beside it."""
-    kind, _, name = checkpoint.partition("/")
-    if kind not in _KINDS:
-        raise ValueError(f"checkpoint must be in one of {', '.join(_KINDS)}, got {checkpoint!r}")
-    source = host.find_model(kind, name)
-    stem = source.name.removesuffix(".index.json").removesuffix(".safetensors")
+    source = host.find_among(_KINDS, checkpoint)
+    stem = Path(source.name.removesuffix(".index.json")).stem
     return source, source.with_name(stem + _SUFFIX)
 
 
 class Int8QuantizeCheckpoint(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
-        files = [f"{kind}/{name}" for kind in _KINDS for name in host.list_checkpoints(kind)]
+        files = host.list_among(_KINDS) + host.list_among([host.SAM3D_FOLDER], ".ckpt")
         return io.Schema(
             node_id="Int8QuantizeCheckpoint",
             display_name="Quantize Checkpoint (INT8)",
@@ -34,7 +31,9 @@ class Int8QuantizeCheckpoint(io.ComfyNode):
             description=f"Writes an INT8 copy of a checkpoint beside it, as NAME{_SUFFIX}.",
             inputs=[
                 io.Combo.Input(
-                    "checkpoint", files, tooltip="The float checkpoint. It is not changed."
+                    "checkpoint",
+                    list(dict.fromkeys(files)),
+                    tooltip="The float checkpoint. It is not changed.",
                 ),
                 io.String.Input(
                     "include",
@@ -54,7 +53,7 @@ class Int8QuantizeCheckpoint(io.ComfyNode):
 
     @classmethod
     def fingerprint_inputs(cls, checkpoint: str | None, **_: Any) -> object:
-        return host.fingerprint(*(checkpoint or "").partition("/")[::2])
+        return host.fingerprint(host.find_among, _KINDS, checkpoint)
 
     @classmethod
     def execute(cls, checkpoint: str, include: str, exclude: str, overwrite: bool) -> io.NodeOutput:

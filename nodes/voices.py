@@ -124,7 +124,7 @@ class Int8BreezeLoadVoice(io.ComfyNode):
 
     @classmethod
     def fingerprint_inputs(cls, name: str | None) -> object:
-        return host.fingerprint(host.VOICE_FOLDER, name)
+        return host.fingerprint(host.find_model, host.VOICE_FOLDER, name)
 
     @classmethod
     def execute(cls, name: str) -> io.NodeOutput:

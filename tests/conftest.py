@@ -6,6 +6,8 @@ import torch
 from card import on_card
 from hypothesis import HealthCheck, settings
 from random_breeze import write_folder
+from random_decoders import sam3d_weights, same_s_weights
+from safetensors.torch import save_file
 
 import comfy_int8
 from comfy_int8.checkpoint import Recipe, convert, open_checkpoint
@@ -77,3 +79,20 @@ def tiny_breeze(tmp_path_factory):
 @pytest.fixture(scope="session")
 def tts(tiny_breeze):
     return comfy_int8.BreezeTTS.load(tiny_breeze, "cpu")
+
+
+def _saved(tmp_path_factory, make, *sizes):
+    torch.manual_seed(0)
+    path = tmp_path_factory.mktemp("decoder") / "decoder.safetensors"
+    save_file(make(*sizes), path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def tiny_sam3d(tmp_path_factory):
+    return _saved(tmp_path_factory, sam3d_weights, 128, 2)
+
+
+@pytest.fixture(scope="session")
+def tiny_same_s(tmp_path_factory):
+    return _saved(tmp_path_factory, same_s_weights, 128, 2)

@@ -1,5 +1,6 @@
 """Slow, obvious definitions in float64, and small tools that several test files use."""
 
+import math
 import os
 import subprocess
 import sys
@@ -24,6 +25,10 @@ def rotated(x, group):
 
 def relative_error(actual, expected):
     return ((actual.double() - expected.double()).norm() / expected.double().norm()).item()
+
+
+def snr(actual, expected):
+    return -20 * math.log10(relative_error(actual, expected))
 
 
 def assert_same(actual, expected):

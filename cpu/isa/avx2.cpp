@@ -20,6 +20,8 @@ struct Avx2 {
   static constexpr int kFloatTokens = 2;
   static constexpr int kConvRows = 6;
   static constexpr int kConvVectors = 1;
+  static constexpr int kWindowRows = 6;
+  static constexpr int kWindowVectors = 1;
   static constexpr int kPanelTokens = 32;
   static constexpr int panel_rows(int width) { return width == 16 ? 4 : 2; }
   static constexpr int kPanelOffset = 0;

@@ -20,6 +20,8 @@ struct Portable {
   static constexpr int kFloatTokens = 1;
   static constexpr int kConvRows = 3;
   static constexpr int kConvVectors = 1;
+  static constexpr int kWindowRows = 3;
+  static constexpr int kWindowVectors = 1;
   static constexpr int kPanelTokens = 0;
 
   static INT8_INLINE Bytes load(const char* from) {

@@ -6,21 +6,9 @@
 
 namespace int8::cpu {
 
-// Normalises one head if there is a weight, then turns element i with element i + head_dim / 2.
+// Turns element i with element i + half. `angles` holds that many cosines, then as many sines.
 template <class V>
-void prepare_head(const Attention& a, const float* head, const Matrix& norm, int64_t position,
-                  float* out) {
-  if (norm.data != nullptr) {
-    const Matrix x = {reinterpret_cast<const char*>(head), DType::kFloat32, 0};
-    const V factor = inverse_rms<V>(x, a.head_dim, a.norm_eps);
-    for (int64_t at = 0, left = a.head_dim; left > 0; at += kLanes, left -= kLanes) {
-      const V normed = load<V>(x, 0, at, left) * factor * load<V>(norm, 0, at, left);
-      store(normed, out + at, DType::kFloat32, left);
-    }
-    head = out;
-  }
-  const int64_t half = a.head_dim / 2;
-  const float* angles = a.rope + position * a.head_dim;
+INT8_INLINE void turn(const float* head, const float* angles, int64_t half, float* out) {
   for (int64_t at = 0; at < half; at += kLanes) {
     const auto read = [&](const float* from) {
       return load<V>(from + at, DType::kFloat32, half - at);
@@ -32,6 +20,23 @@ void prepare_head(const Attention& a, const float* head, const Matrix& norm, int
     store(front * cos - back * sin, out + at, DType::kFloat32, half - at);
     store(back * cos + front * sin, out + half + at, DType::kFloat32, half - at);
   }
+}
+
+// Normalises one head if there is a weight, then turns it.
+template <class V>
+void prepare_head(const Attention& a, const float* head, const Matrix& norm, int64_t position,
+                  float* out) {
+  if (norm.data != nullptr) {
+    const auto input = [head](int64_t at, int64_t left) {
+      return load<V>(head + at, DType::kFloat32, left);
+    };
+    const V factor = inverse_rms<V>(a.head_dim, a.norm_eps, input);
+    for (int64_t at = 0, left = a.head_dim; left > 0; at += kLanes, left -= kLanes) {
+      store(input(at, left) * factor * load<V>(norm, 0, at, left), out + at, DType::kFloat32, left);
+    }
+    head = out;
+  }
+  turn<V>(head, a.rope + position * a.head_dim, a.head_dim / 2, out);
 }
 
 template <class V>
@@ -69,6 +74,12 @@ INT8_INLINE void score_keys(const float* query, const float* keys, int64_t count
   }
 }
 
+// Weights below e^-60 change no float32 sum, and subnormal products are slow.
+template <class V>
+INT8_INLINE V softmax_weight(const V& score, const V& largest) {
+  return exponential(max(V::splat(-60), score - largest));
+}
+
 // Replaces the scores by e^(score - the largest), and returns their sum.
 template <class V>
 INT8_INLINE float exponentiate(float* scores, int64_t count) {
@@ -78,8 +89,7 @@ INT8_INLINE float exponentiate(float* scores, int64_t count) {
   top = V::splat(reduce(top, [](const V& a, const V& b) { return max(a, b); }));
   V total = V::splat(0);
   for (int64_t at = 0; at < count; at += kLanes) {
-    // Weights below e^-60 change no float32 sum, and subnormal products are slow.
-    const V weight = exponential(max(V::splat(-60), V::load(scores + at) - top));
+    const V weight = softmax_weight(V::load(scores + at), top);
     weight.store(scores + at);
     total = total + weight;
   }

@@ -11,6 +11,7 @@
 #include "cpu/kernels/panel.h"
 #include "cpu/kernels/probes.h"
 #include "cpu/kernels/rows.h"
+#include "cpu/kernels/windows.h"
 
 namespace int8::cpu {
 
@@ -35,6 +36,7 @@ constexpr Backend make_backend(const char* name) noexcept {
   }
   backend.append_key_value = append_key_value<V>;
   backend.attend = attend<V>;
+  backend.attend_window = attend_window<Isa>;
   backend.conv_columns = Isa::kConvVectors * kLanes;
   backend.conv = conv<Isa>;
   backend.read_memory = read_memory<V>;

@@ -65,18 +65,30 @@ INT8_INLINE void fill_rotated(float* out, int64_t k, int64_t group, F value_at) 
   if (group > 64) rotate_far<V>(out, k, group);
 }
 
-// 1 / sqrt(mean(x^2) + eps) of a vector.
-template <class V>
-V inverse_rms(const Matrix& x, int64_t k, float eps) {
+// The mean of k values, where add(column, left, sums) adds the next vector of them to `sums`.
+template <class V, class F>
+INT8_INLINE float mean_of(int64_t k, F add) {
   V even = V::splat(0);
   V odd = V::splat(0);
-  for (int64_t at = 0; at < k; at += kLanes) {
-    const V v = load<V>(x, 0, at, k - at);
-    const V sum = mul_add(v, v, even);
-    even = odd;
-    odd = sum;
+  int64_t at = 0;
+  for (; at + 2 * kLanes <= k; at += 2 * kLanes) {
+    even = add(at, kLanes, even);
+    odd = add(at + kLanes, kLanes, odd);
   }
-  return V::splat(1 / sqrtf(sum_lanes(even + odd) / static_cast<float>(k) + eps));
+  if (at < k) even = add(at, k - at, even);
+  if (at + kLanes < k) odd = add(at + kLanes, k - at - kLanes, odd);
+  return sum_lanes(even + odd) / static_cast<float>(k);
+}
+
+// 1 / sqrt(mean(x^2) + eps) of the k values that value_at(column, left) gives.
+template <class V, class F>
+INT8_INLINE V inverse_rms(int64_t k, float eps, F value_at) {
+  const float square =
+      mean_of<V>(k, [&](int64_t at, int64_t left, const V& sums) INT8_INLINE_LAMBDA {
+        const V v = value_at(at, left);
+        return mul_add(v, v, sums);
+      });
+  return V::splat(1 / sqrtf(square + eps));
 }
 
 template <class V, DType Type>
@@ -88,13 +100,30 @@ void load_row_of(const Prologue& prologue, int64_t row, int64_t k, float* out) {
     INT8_PREFETCH_L2(address(x, 0, at) + ahead);
     return load<V>(x, 0, at, left);
   };
+  const Matrix weight = prologue.norm_weight;
   const auto fill = [&](auto value_at) { fill_rotated<V>(out, k, prologue.rotation, value_at); };
   switch (prologue.activation) {
     case Activation::kNone: return fill(input);
     case Activation::kRmsNorm:
-      return fill([=, factor = inverse_rms<V>(x, k, prologue.norm_eps),
-                   weight = prologue.norm_weight](int64_t at, int64_t left) INT8_INLINE_LAMBDA {
-        return input(at, left) * factor * load<V>(weight, 0, at, left);
+      return fill([=, factor = inverse_rms<V>(k, prologue.norm_eps, input)](
+                      int64_t at, int64_t left) INT8_INLINE_LAMBDA {
+        return load<V>(x, 0, at, left) * factor * load<V>(weight, 0, at, left);
+      });
+    case Activation::kLayerNorm: {
+      const V mean =
+          V::splat(mean_of<V>(k, [=](int64_t at, int64_t left, const V& sums)
+                                     INT8_INLINE_LAMBDA { return sums + input(at, left); }));
+      const auto centred = [=](int64_t at, int64_t left) INT8_INLINE_LAMBDA {
+        return within(load<V>(x, 0, at, left) - mean, left);
+      };
+      return fill(
+          [=, factor = inverse_rms<V>(k, prologue.norm_eps, centred)](int64_t at, int64_t left)
+              INT8_INLINE_LAMBDA { return centred(at, left) * factor; });
+    }
+    case Activation::kDynamicTanh:
+      return fill([=](int64_t at, int64_t left) INT8_INLINE_LAMBDA {
+        return dynamic_tanh(input(at, left), load<V>(weight, 0, at, left),
+                            load<V>(weight, 1, at, left), load<V>(weight, 2, at, left));
       });
     case Activation::kGelu:
       return fill([=](int64_t at, int64_t left)

@@ -62,6 +62,13 @@ INT8_INLINE V silu(const V& x) {
   return x / (V::splat(1) + exponential(V::splat(0) - x));
 }
 
+// gamma tanh(alpha x) + beta, with the tanh within 2e-7.
+template <class V>
+INT8_INLINE V dynamic_tanh(const V& x, const V& alpha, const V& gamma, const V& beta) {
+  const V one = V::splat(1);
+  return mul_add(one - V::splat(2) / (one + exponential((x + x) * alpha)), gamma, beta);
+}
+
 // 0.5 x (1 + tanh u) equals x / (1 + e^(-2u)).
 template <class V>
 INT8_INLINE V gelu_tanh(const V& x) {

@@ -51,6 +51,15 @@ INT8_INLINE void store(const V& value, void* to, DType dtype, int64_t left) {
   std::memcpy(to, tail, left * element_bytes(dtype));
 }
 
+// The value in the lanes that a load of `left` elements fills, and zero in the others.
+template <class V>
+INT8_INLINE V within(const V& value, int64_t left) {
+  if (left >= kLanes) return value;
+  float lanes[kLanes];
+  value.store(lanes);
+  return load<V>(lanes, DType::kFloat32, left);
+}
+
 template <class V>
 INT8_INLINE V load(const Matrix& matrix, int64_t row, int64_t column, int64_t left) {
   return load<V>(address(matrix, row, column), matrix.dtype, left);

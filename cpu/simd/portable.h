@@ -147,6 +147,15 @@ struct Vec {
   friend Vec low_bits_to_exponent(const Vec& a) {
     return each([&](int i) { return same_bits<float>(same_bits<uint32_t>(a.lane[i]) << 23U); });
   }
+
+  // Only moves bits, so it serves integers too.
+  static void transpose(Vec (&rows)[kLanes]) {
+    uint32_t bits[kLanes][kLanes];
+    std::memcpy(bits, rows, sizeof bits);
+    for (int i = 0; i < kLanes; ++i) {
+      for (int j = 0; j < kLanes; ++j) std::memcpy(&rows[i].lane[j], &bits[j][i], sizeof(float));
+    }
+  }
 };
 
 }  // namespace int8::cpu::portable

@@ -24,12 +24,8 @@ Tensor causal_conv(const Tensor& x, const Tensor& history, const Tensor& weight,
   c.dilation = dilation;
   c.upsample = upsample;
   Inputs inputs;
-  const auto floats = [&](std::string_view name, const OptionalTensor& tensor,
-                          Sizes shape) -> const float* {
-    if (!tensor) return nullptr;
-    check_float32(name, *tensor, x);
-    check_shape(name, *tensor, shape);
-    return static_cast<const float*>(inputs.dense(*tensor));
+  const auto floats = [&](std::string_view name, const OptionalTensor& tensor, Sizes shape) {
+    return checked_floats(inputs, name, tensor, x, shape);
   };
   c.x = floats("x", x, x.sizes());
   c.history = floats("history", history, {c.inputs, (c.taps - 1) * dilation});

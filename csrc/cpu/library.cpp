@@ -2,6 +2,7 @@
 #include "csrc/cpu/context.h"
 #include "csrc/cpu/conv.h"
 #include "csrc/cpu/gated_layers.h"
+#include "csrc/cpu/windows.h"
 #include "csrc/device.h"
 #include "csrc/registration.h"
 
@@ -28,6 +29,7 @@ bool register_library() noexcept {
   const Registration library("int8", "CPU");
   library.add_shared_operators();
   library.implement("_causal_conv", TORCH_BOX(&causal_conv));
+  library.implement("_window_attention", TORCH_BOX(&window_attention));
   library.define(kGatedLayersSchema);
   library.implement("_gated_layers", TORCH_BOX(&gated_layers));
   library.add_control("_cpu_backends", "(bool usable) -> str[]", TORCH_BOX(&cpu_backends));

@@ -39,16 +39,41 @@ INT8_DEVICE void rotate_near(Run& v, int64_t group) {
   }
 }
 
-// 1 / sqrt(mean(x^2) + eps) of a row, by one warp, so that the order of the sum is always the same.
-INT8_DEVICE float inverse_rms(const Matrix& x, int64_t row, int64_t k, float eps) {
-  float squares = 0;
-  for (int64_t at = int64_t{kRun} * lane_index(); at < k; at += kChunk) {
-    Run v;
-    load_run(x, row, at, k - at, v);
-    INT8_UNROLLED
-    for (const float value : v) squares = fmaf(value, value, squares);
-  }
-  return 1 / sqrtf(warp_sum(squares) / static_cast<float>(k) + eps);
+// A norm makes a row (x - mean) * factor.
+struct Moments {
+  float mean;
+  float factor;
+};
+
+// By one warp, so that the order of the sums is always the same.
+INT8_DEVICE Moments row_moments(const Prologue& p, int64_t row, int64_t k) {
+  if (!needs_moments(p.activation)) return {0, 1};
+  const auto mean_of = [&](auto add) {
+    float sum = 0;
+    for (int64_t at = int64_t{kRun} * lane_index(); at < k; at += kChunk) {
+      Run v;
+      load_run(p.x, row, at, k - at, v);
+      INT8_UNROLLED
+      for (int i = 0; i < kRun; ++i) sum = at + i < k ? add(v[i], sum) : sum;
+    }
+    return warp_sum(sum) / static_cast<float>(k);
+  };
+  const float mean = p.activation == Activation::kLayerNorm
+                         ? mean_of([](float x, float sum) { return sum + x; })
+                         : 0;
+  const float variance = mean_of([=](float x, float sum) { return fmaf(x - mean, x - mean, sum); });
+  return {mean, 1 / sqrtf(variance + p.norm_eps)};
+}
+
+INT8_DEVICE void dynamic_tanh(Run& v, const Matrix& weight, int64_t at, int64_t left) {
+  Run alpha;
+  Run gamma;
+  Run beta;
+  load_run(weight, 0, at, left, alpha);
+  load_run(weight, 1, at, left, gamma);
+  load_run(weight, 2, at, left, beta);
+  INT8_UNROLLED
+  for (int i = 0; i < kRun; ++i) v[i] = fmaf(tanhf(v[i] * alpha[i]), gamma[i], beta[i]);
 }
 
 INT8_DEVICE float activate(float x, Activation activation) {
@@ -57,16 +82,20 @@ INT8_DEVICE float activate(float x, Activation activation) {
   return x / (1 + expf(activation == Activation::kSwiGlu ? -x : -x * gelu_slope));
 }
 
-// This lane's run of a chunk. The whole warp must call it. `rms` matters only for kRmsNorm.
-INT8_DEVICE void source_values(const Source& source, int64_t row, int64_t at, float rms, Run& v) {
+// This lane's run of a chunk. The whole warp must call it.
+INT8_DEVICE void source_values(const Source& source, int64_t row, int64_t at, Moments moments,
+                               Run& v) {
   const Prologue& p = source.prologue;
   const int64_t left = source.k - at;
   const bool normed = p.activation == Activation::kRmsNorm;
   load_run(p.x, row, at, left, v);
   if (source.scale.data != nullptr && left > 0) {
     multiply(v, as<float>(address(source.scale, row, at / source.scale_run)));
-  } else if (normed) {
-    multiply(v, rms);
+  } else if (needs_moments(p.activation)) {
+    INT8_UNROLLED
+    for (int i = 0; i < kRun; ++i) v[i] = i < left ? (v[i] - moments.mean) * moments.factor : 0;
+  } else if (p.activation == Activation::kDynamicTanh) {
+    dynamic_tanh(v, p.norm_weight, at, left);
   } else if (p.activation != Activation::kNone) {
     INT8_UNROLLED
     for (float& value : v) value = activate(value, p.activation);
@@ -107,7 +136,7 @@ INT8_DEVICE Words encode(const Run& v, float scale) {
 
 struct RowStatistics {
   uint32_t largest[kMaxDecodeTokens];
-  float rms[kMaxDecodeTokens];
+  Moments moments[kMaxDecodeTokens];
 };
 
 // The block quantises `codes.m` rows from `first`, at most kMaxDecodeTokens, and ends on a barrier.
@@ -118,11 +147,9 @@ INT8_DEVICE void quantize_rows(const Source& source, int64_t first, const Codes&
   const Prologue& p = source.prologue;
   const int rows = static_cast<int>(codes.m);
   for (int row = warp_index(); row < rows; row += kWarps) {
-    const float rms = p.activation == Activation::kRmsNorm
-                          ? inverse_rms(p.x, first + row, source.k, p.norm_eps)
-                          : 1;
+    const Moments moments = row_moments(p, first + row, source.k);
     if (lane_index() == 0) {
-      shared.rms[row] = rms;
+      shared.moments[row] = moments;
       shared.largest[row] = 0;
     }
   }
@@ -136,14 +163,15 @@ INT8_DEVICE void quantize_rows(const Source& source, int64_t first, const Codes&
   const int last = warp_index() + (units - 1 - warp_index() + kWarps) / kWarps * kWarps - kWarps;
   Run v = {};
   for (int unit = last; unit >= 0; unit -= kWarps) {
-    source_values(source, first + unit / chunks, column(unit), shared.rms[unit / chunks], v);
+    source_values(source, first + unit / chunks, column(unit), shared.moments[unit / chunks], v);
     const uint32_t largest = warp_max(largest_magnitude(v));
     if (lane_index() == 0) atomic_max(&shared.largest[unit / chunks], largest);
   }
   sync_block();
   for (int unit = warp_index(); unit < units; unit += kWarps) {
     const int row = unit / chunks;
-    if (unit != warp_index()) source_values(source, first + row, column(unit), shared.rms[row], v);
+    if (unit != warp_index())
+      source_values(source, first + row, column(unit), shared.moments[row], v);
     if (column(unit) < round_up(source.k, 64)) {
       as<Words>(codes.data + row * codes.row_bytes + column(unit)) =
           encode(v, scale_for(float_from_bits(shared.largest[row])));

@@ -4,6 +4,8 @@ from .checkpoint import TensorWiseINT8Layout
 from .errors import CheckpointError
 from .kitchen import register_kitchen_backend
 from .models.breeze import BreezeTTS, Speaker, Speech, Voice
+from .models.sam3d import Sam3dGaussianDecoder, Splats, StructuredLatent
+from .models.same_s import SameSDecoder
 from .nn import Int8Linear, load_model, quantize_model, save_model
 from .ops import backends, select_backend
 from .speech.whisper import transcribe
@@ -12,8 +14,12 @@ __all__ = [
     "BreezeTTS",
     "CheckpointError",
     "Int8Linear",
+    "Sam3dGaussianDecoder",
+    "SameSDecoder",
     "Speaker",
     "Speech",
+    "Splats",
+    "StructuredLatent",
     "TensorWiseINT8Layout",
     "Voice",
     "backends",

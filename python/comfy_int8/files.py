@@ -11,15 +11,45 @@ from typing import Any, BinaryIO
 from .errors import CheckpointError
 
 PathLike = str | os.PathLike[str]
+MAX_TEXT_BYTES = 16 << 20
+
+
+def unreadable(path: Path, cause: str) -> CheckpointError:
+    """The error for a file that does not parse. A failed download is told by how the file starts."""
+    with path.open("rb") as file:
+        start = file.read(256)
+    if start.startswith(b"version https://git-lfs"):
+        cause = "this is a Git LFS pointer, not the file itself; run `git lfs pull` or download the file"
+    elif (
+        start.removeprefix(b"\xef\xbb\xbf")
+        .lstrip()
+        .lower()
+        .startswith((b"<!doctype", b"<html", b"<?xml"))
+    ):
+        cause = "this is a web page saved under the file's name; download the file itself"
+    elif not start:
+        cause = "the file is empty; its download may have failed"
+    return CheckpointError(path, cause)
+
+
+def read_small(path: Path) -> bytes:
+    """An index, a manifest or a configuration."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_TEXT_BYTES + 1)
+    except OSError as error:
+        raise CheckpointError(path, f"cannot be read ({error.strerror})") from error
+    if len(data) > MAX_TEXT_BYTES:
+        raise CheckpointError(path, f"such a file may have at most {MAX_TEXT_BYTES >> 20} MB")
+    return data
 
 
 def read_json(path: Path) -> dict[str, Any]:
+    data = read_small(path)
     try:
-        value = json.loads(path.read_bytes())
-    except OSError as error:
-        raise CheckpointError(path, f"cannot be read ({error.strerror})") from error
+        value = json.loads(data)
     except (ValueError, RecursionError) as error:
-        raise CheckpointError(path, f"is not valid JSON ({error})") from error
+        raise unreadable(path, f"is not valid JSON ({error})") from error
     if not isinstance(value, dict):
         raise CheckpointError(path, "does not hold a JSON object")
     return value

@@ -168,7 +168,8 @@ def test_markers_are_written_as_comfyui_writes_them():
     [
         (lambda data: data[:-10], "cut short"),
         (lambda data: data[:40], "cut short"),
-        (lambda _: b"", "not a safetensors file"),
+        (lambda _: b"", "empty"),
+        (lambda _: b"some notes", "not a safetensors file"),
         (lambda _: b"version https://git-lfs.github.com/spec/v1\noid sha256:0", "Git LFS pointer"),
         (lambda _: b"\n<!DOCTYPE html><html>Not found</html>", "web page"),
     ],

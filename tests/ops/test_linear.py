@@ -8,6 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import load_file
 
+from comfy_int8.ops.checks import ACTIVATIONS
+
 ROW_COUNTS = (1, 2, 3, 7, 16, 17, 50, 130)  # both forms, whole and partial tiles
 
 
@@ -91,7 +93,9 @@ def test_empty_sizes(ops, shape):
 
 @pytest.mark.parametrize("m", [3, 40])
 @pytest.mark.parametrize("fault", [float("nan"), float("inf"), float("-inf")])
-@pytest.mark.parametrize("act", [None, "gelu", "gelu_tanh", "swiglu", "geglu_tanh", "rms_norm"])
+@pytest.mark.parametrize(
+    "act", [None, "gelu", "gelu_tanh", "swiglu", "geglu_tanh", "rms_norm", "layer_norm"]
+)
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_a_fault_stays_in_its_row_and_shows(ops, m, fault, act, dtype):
     x = torch.randn(m, 128 if act in ("swiglu", "geglu_tanh") else 64).to(dtype)
@@ -127,16 +131,18 @@ def test_every_half_precision_value_converts_both_ways(ops, dtype):
 
 
 @pytest.mark.parametrize("k", [1, 37, 256])
-@pytest.mark.parametrize("act", ["gelu", "gelu_tanh", "swiglu", "geglu_tanh", "rms_norm"])
+@pytest.mark.parametrize("act", ACTIVATIONS)
 def test_prologues(ops, act, k):
     x = torch.randn(9, 2 * k) * torch.logspace(-3, 2.5, 9)[:, None]
     gate, up = x.double().chunk(2, dim=1)
-    norm = torch.randn(k).bfloat16() if act == "rms_norm" else None
+    norm = {"rms_norm": torch.randn(k).bfloat16(), "dynamic_tanh": torch.randn(3, k)}.get(act)
     expected = {
         "gelu": lambda: F.gelu(gate),
         "gelu_tanh": lambda: F.gelu(gate, approximate="tanh"),
         "swiglu": lambda: F.silu(gate) * up,
         "geglu_tanh": lambda: F.gelu(gate, approximate="tanh") * up,
+        "layer_norm": lambda: F.layer_norm(gate, (k,), eps=1e-3),
+        "dynamic_tanh": lambda: norm[1] * (norm[0] * gate).tanh() + norm[2],
         "rms_norm": lambda: F.rms_norm(gate, (k,), norm.double(), 1e-3),
     }[act]()
     given = x if "glu" in act else x[:, :k]

@@ -5,12 +5,13 @@ from .entries import Checkpoint, Entry, Int8Layer, StoredTensor
 from .layout import TensorWiseINT8Layout
 from .reading import open_checkpoint
 from .recipes import Recipe
-from .writing import write_checkpoint
+from .writing import Progress, write_checkpoint
 
 __all__ = [
     "Checkpoint",
     "Entry",
     "Int8Layer",
+    "Progress",
     "Recipe",
     "StoredTensor",
     "TensorWiseINT8Layout",

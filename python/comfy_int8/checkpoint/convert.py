@@ -16,6 +16,7 @@ from .entries import Checkpoint, Int8Layer, StoredTensor
 from .layout import TensorWiseINT8Layout
 from .recipes import MISREAD_BY_COMFYUI, NOTHING_CHOSEN, Recipe, linear_weights
 from .report import measure, summarize
+from .same_s import with_same_s_decoder
 from .writing import Progress, write_checkpoint
 
 
@@ -79,7 +80,7 @@ def convert(
     if destination.suffix != ".safetensors":
         raise ValueError(f"{destination} must end in .safetensors")
     measurements: list[dict[str, Any]] = []
-    result = quantized(source, recipe, measurements if report else None)
+    result = quantized(with_same_s_decoder(source), recipe, measurements if report else None)
     if not any(layer.converted for layer in result.int8_layers().values()):
         already = len(source.int8_layers())
         cause = (

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ..errors import CheckpointError
 from ..ops.checks import scales_per_row
-from .entries import Checkpoint, Entry, Int8Layer, StoredTensor
+from .entries import Checkpoint, Entry, Int8Layer, StoredTensor, finite_scale
 from .layout import BLOCKWISE, GROUPWISE, TENSORWISE, TensorWiseINT8Layout, decode_marker
 
 METADATA_KEY = "_quantization_metadata"
@@ -84,9 +84,7 @@ def _int8_layer(
     layout, scale_shape = _scale_form(declared, kind, weight.shape, stored.shape)
 
     def load() -> tuple[Tensor, Tensor]:
-        scale = stored.load_as(torch.float32)
-        if not scale.isfinite().all():
-            raise CheckpointError(raw.path, "its scale holds NaN or infinity", name)
+        scale = finite_scale(stored, raw.path, name)
         if kind == BLOCKWISE:
             scale = scale.repeat_interleave(declared.scale_groupsize, 0)[:n]
         return weight.load(), scale.reshape(scale_shape)

@@ -57,6 +57,13 @@ class Int8Layer:
 Entry = StoredTensor | Int8Layer
 
 
+def finite_scale(stored: Entry, path: Path, layer: str) -> Tensor:
+    scale = stored.load_as(torch.float32)
+    if not scale.isfinite().all():
+        raise CheckpointError(path, "its scale holds NaN or infinity", layer)
+    return scale
+
+
 @dataclass(frozen=True)
 class Checkpoint:
     """Entries by tensor name. An INT8 layer stands under the name of its weight."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from ..ops.checks import MAX_K
+from . import same_s
 from .layout import TensorWiseINT8Layout
 
 Shapes = Mapping[str, tuple[int, ...]]
@@ -27,14 +28,16 @@ _KEPT_FLOAT = re.compile(
 # ComfyUI's loaders for these cast INT8 codes without their scales, which gives noise: CLIP's two
 # towers, and all that an all-in-one file holds beside its diffusion model.
 MISREAD_BY_COMFYUI = re.compile(
-    r"(^|\.)((text|vision)_model\.encoder|transformer\.resblocks"
-    r"|cond_stage_model|conditioner|text_encoders|first_stage_model|vae|audio_vae|vocoder)\."
+    r"(^|\.)((?<!vision_tower\.)(text|vision)_model\.encoder|transformer\.resblocks"
+    r"|cond_stage_model|conditioner|text_encoders|first_stage_model|vae|audio_vae|pretransform|vocoder)\."
 )
 _IN_BLOCK = re.compile(r"(^|\.)\d+\..+\.weight$")
 _GPT2_LAYER = re.compile(r"\.(c_attn|q_attn|c_proj|c_fc)\.weight$")
 # Models that are recognised by one tensor's name, and the layers that their publishers quantise.
 BREEZE_SIGNATURE = "depth_decoder.codebooks_head.weight"
+SAM3D_SIGNATURE = "offset_perturbation"
 _KNOWN_MODELS = {
+    SAM3D_SIGNATURE: re.compile(r"^blocks\.\d+\.(attn\.to_(qkv|out)|mlp\.mlp\.[02])\.weight$"),
     BREEZE_SIGNATURE: re.compile(
         r"^(text_encoder|backbone_model|depth_decoder\.model)\.layers\.\d+\..*_proj\.weight$"
     ),
@@ -108,7 +111,8 @@ class Recipe:
         # Outside a model's numbered blocks, a name says too little of what a matrix is.
         has_blocks = any(_IN_BLOCK.search(name) and len(s) == 2 for name, s in shapes.items())
         inner = [name for name in linear if not _KEPT_FLOAT.search(name)]
-        return [name for name in inner if _IN_BLOCK.search(name) or not has_blocks]
+        outer = same_s.OUTER_LAYERS if same_s.SIGNATURE in shapes else ()
+        return [name for name in inner if _IN_BLOCK.search(name) or not has_blocks or name in outer]
 
     def choose(self, shapes: Shapes, linear: Sequence[str]) -> dict[str, TensorWiseINT8Layout]:
         """A layout for each chosen name among `linear`. `shapes` covers the whole model."""

@@ -7,7 +7,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 
 from ..errors import CheckpointError
-from ..files import read_json
+from ..files import read_json, unreadable
 from .entries import Checkpoint, Entry, StoredTensor
 
 INDEX_SUFFIX = ".safetensors.index.json"
@@ -33,12 +33,8 @@ DTYPES = {
 
 def _why_unreadable(path: Path, error: Exception) -> str:
     with path.open("rb") as file:
-        start = file.read(64)
-    if start.startswith(b"version https://git-lfs"):
-        return "this is a Git LFS pointer, not the weights; run `git lfs pull` or download the file"
-    if start.lstrip().lower().startswith((b"<!doctype", b"<html", b"<?xml")):
-        return "this is a web page saved under the file's name; download the file itself"
-    if start[8:9] == b"{":
+        has_header = file.read(9)[8:] == b"{"
+    if has_header:
         return f"the file is damaged, or its download was cut short ({error})"
     return f"this is not a safetensors file ({error})"
 
@@ -53,7 +49,7 @@ def _read_file(path: Path) -> Checkpoint:
     try:
         file = safe_open(path, framework="pt")
     except SafetensorError as error:
-        raise CheckpointError(path, _why_unreadable(path, error)) from error
+        raise unreadable(path, _why_unreadable(path, error)) from error
     entries = {}
     for name in file.keys():  # noqa: SIM118 (not a mapping)
         view = file.get_slice(name)

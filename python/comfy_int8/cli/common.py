@@ -14,12 +14,26 @@ def path(text: str) -> Path:
 
 
 def add_source(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("source", type=path, help="a safetensors file, or a Hugging Face folder")
+    parser.add_argument(
+        "source",
+        type=path,
+        help="a safetensors, .ckpt or cpu-amx file, a Hugging Face folder, or an MLC cache",
+    )
     parser.add_argument(
         "--legacy-convrot-groupsize",
         type=int,
         metavar="G",
         help="how the INT8 layers of a file without markers were rotated; 0 for not at all",
+    )
+
+
+def add_model_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", help="(default: a GPU if there is one)")
+    parser.add_argument(
+        "--precision",
+        choices=("stored", "int8", "float"),
+        default="stored",
+        help="as in the file (the default), quantised while loading, or float32 as a reference",
     )
 
 

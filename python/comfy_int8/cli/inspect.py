@@ -1,8 +1,9 @@
-"""Show what a checkpoint holds, and check its INT8 layers."""
+"""Show what a checkpoint holds, and check its INT8 layers and checksums."""
 
 import argparse
 import json
 import math
+import sys
 from collections import defaultdict
 
 from ..checkpoint import Entry, Int8Layer, open_checkpoint
@@ -26,8 +27,11 @@ def _kind(entry: Entry) -> str:
 
 def run(options: argparse.Namespace) -> None:
     checkpoint = open_checkpoint(options.source, options.legacy_convrot_groupsize)
-    for layer in checkpoint.int8_layers().values():
-        layer.load()  # checks the scales; the codes are only mapped
+    if absent := [file for file in checkpoint.files if not file.exists()]:
+        print(f"Only the index is read: none of its {len(absent)} shards is here", file=sys.stderr)
+    else:
+        for entry in checkpoint.entries.values():
+            entry.load()  # checks scales and checksums; the values are only mapped
     entries = checkpoint.entries
     if options.json:
         listing = {

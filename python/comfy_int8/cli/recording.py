@@ -9,8 +9,7 @@ from pathlib import Path
 from ..files import replacing
 from ..models.breeze.narration import Chunk
 from ..speech.subtitles import Cue
-
-FORMATS = {".wav": "WAV", ".flac": "FLAC", ".mp3": "MP3", ".ogg": "OGG"}
+from .audio_files import audio_writer
 
 
 def write_raw(chunks: Iterable[Chunk]) -> list[Cue]:
@@ -31,21 +30,13 @@ def _keep_unfinished(partial: Path, output: Path, last: Cue) -> None:
 
 def write_file(chunks: Iterable[Chunk], output: Path, sample_rate: int) -> list[Cue]:
     """`output` is replaced only by a whole recording. After a failure, what was made is kept beside it."""
-    import soundfile
-
     cues: list[Cue] = []
-    kind = FORMATS[output.suffix.lower()]
     with replacing(output) as file:
         try:
-            with soundfile.SoundFile(
-                file.fileno(), "w", sample_rate, 1, format=kind, closefd=False
-            ) as sound:
+            with audio_writer(file, output, sample_rate, 1) as write:
                 for chunk in chunks:
-                    for block in chunk.waveform.split(sample_rate):  # Vorbis fails on long ones
-                        sound.write(block.numpy())
+                    write(chunk.waveform)
                     cues += [chunk.cue] if chunk.cue else []
-        except soundfile.LibsndfileError as error:
-            raise OSError(f"{output} cannot be written; the disk may be full ({error})") from error
         except (ValueError, RuntimeError, KeyboardInterrupt):
             if cues:
                 _keep_unfinished(Path(file.name), output, cues[-1])

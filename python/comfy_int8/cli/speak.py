@@ -11,8 +11,9 @@ from ..models.breeze.download import WEIGHTS, download
 from ..speech.clips import read_clip
 from ..speech.subtitles import to_srt
 from ..speech.whisper import DEFAULT_MODEL, transcribe
-from .common import path, progress_bar
-from .recording import FORMATS, write_file, write_raw
+from .audio_files import FORMATS, check_audio_name
+from .common import add_model_options, path, progress_bar
+from .recording import write_file, write_raw
 
 # Flags that go to BreezeTTS.chunks under their own names, where they have their defaults.
 _SETTINGS = {
@@ -48,8 +49,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="fetch what the model's folder lacks; non-commercial licence",
     )
-    add("--device", help="(default: a GPU if there is one)")
-    add("--precision", choices=("stored", "int8", "float"), default="stored")
+    add_model_options(parser)
 
     add = parser.add_argument_group("the voice").add_argument
     add("--instruction", help="a description of the voice, or of its manner")
@@ -89,8 +89,8 @@ def _text(options: argparse.Namespace) -> str | None:
 
 
 def _check_outputs(options: argparse.Namespace) -> None:
-    if str(options.output) != "-" and options.output.suffix.lower() not in FORMATS:
-        raise ValueError(f"{options.output} must end in {', '.join(FORMATS)}")
+    if str(options.output) != "-":
+        check_audio_name(options.output)
     if options.srt and options.srt.suffix.lower() != ".srt":
         raise ValueError(f"{options.srt} must end in .srt")
     if options.save_voice and (not options.voice or options.save_voice.suffix != ".safetensors"):

@@ -8,8 +8,8 @@ from operator import attrgetter
 import torch
 from torch import Tensor, nn
 
+from ..config import Config
 from ..ops import cpu_backend
-from .config import Config
 from .weights import Weights, frozen
 
 UNLIMITED = 1 << 30

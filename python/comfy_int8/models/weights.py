@@ -1,6 +1,7 @@
 """How a model takes its tensors from a checkpoint, and the linear layer that holds them."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any, Literal, get_args
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from ..checkpoint import Checkpoint, Int8Layer, Recipe, StoredTensor, quantized
+from ..errors import CheckpointError
 from ..ops.checks import FLOAT_DTYPES
 
 Precision = Literal["stored", "int8", "float"]
@@ -34,6 +36,10 @@ class Matrix:
     values: Tensor
     scale: Tensor | None = None
     rotation: int = 0
+
+    def rows(self, span: slice) -> "Matrix":
+        scale = self.scale[span] if self.scale is not None and self.scale.dim() else self.scale
+        return Matrix(self.values[span], scale, self.rotation)
 
     def kind(self) -> tuple[int, int]:
         """Matrices of one kind can share one quantisation of their input."""
@@ -101,6 +107,25 @@ class Weights:
 
     def __contains__(self, name: str) -> bool:
         return self.prefix + name in self.checkpoint.entries
+
+    def numbered(self, name: str) -> Iterator["Weights"]:
+        """`name.0`, `name.1` and so on, up to the highest number in the file."""
+        pattern = re.compile(re.escape(self.prefix + name) + r"\.([0-9]{1,9})\.")
+        numbers = [int(match[1]) for match in map(pattern.match, self.checkpoint.entries) if match]
+        return (self / f"{name}.{i}" for i in range(max(numbers, default=0) + 1))
+
+    def shape(self, name: str, *shape: int | None) -> tuple[int, ...]:
+        """The sizes of a tensor, for a model that takes its own from them."""
+        found = self.checkpoint.require(self.prefix + name, *shape).shape
+        if 0 in found:
+            raise CheckpointError(self.checkpoint.path, "it is empty", self.prefix + name)
+        return found
+
+    def vector(self, name: str, size: int) -> Tensor:
+        """Float32 values, which the file may hold with any number of axes of size 1 in front."""
+        entry = self.checkpoint.entries.get(self.prefix + name)
+        shape = [*[1] * len(entry.shape), size][1:] if entry else [size]
+        return self.float32(name, *(shape or [size] * (size > 1))).reshape(size)
 
     def stored(self, name: str, *shape: int | None, briefly: bool = False) -> Tensor:
         """A float tensor as the file maps it, if the operators take its dtype.

@@ -118,15 +118,26 @@ def _uncompiled(model: nn.Module) -> nn.Module:
     return getattr(model, "_orig_mod", model)
 
 
+# Names in Hugging Face's files, and what some release of transformers calls them in a model.
+_RENAMES = (
+    (r"LayerNorm\.gamma$", "LayerNorm.weight"),
+    (r"LayerNorm\.beta$", "LayerNorm.bias"),
+    (r"^language_model\.lm_head\.", "lm_head."),
+    (r"^language_model\.model\.", "model.language_model."),
+    (r"^(?=multi_modal_projector\.|vision_tower\.)", "model."),
+    (r"^vision_tower\.vision_model\.", "model.vision_tower."),
+)
+
+
 def _named_as_in(model: nn.Module, checkpoint: Checkpoint) -> Checkpoint:
-    """Old Hugging Face files have other names for a norm's tensors, and may lack the body's prefix."""
+    """A Hugging Face file may have older names than its model, and may lack the body's prefix."""
     known, prefix = model.state_dict().keys(), getattr(model, "base_model_prefix", "")
 
     def modern(name: str) -> str:
-        new = name.replace("LayerNorm.gamma", "LayerNorm.weight").replace(
-            "LayerNorm.beta", "LayerNorm.bias"
-        )
-        return name if name in known else new
+        renamed = (re.sub(old, new, name) for old, new in _RENAMES)
+        names = [name, *renamed]
+        fits = (new for start in ("", f"{prefix}.") for new in names if start + new in known)
+        return next(fits, name)
 
     entries = {modern(name): entry for name, entry in checkpoint.entries.items()}
     prefixed = {f"{prefix}.{name}": entry for name, entry in entries.items()}

@@ -7,7 +7,15 @@ import torch
 from torch import Tensor
 
 FLOAT_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
-ACTIVATIONS = ("rms_norm", "gelu", "gelu_tanh", "swiglu", "geglu_tanh")
+ACTIVATIONS = (
+    "rms_norm",
+    "layer_norm",
+    "dynamic_tanh",
+    "gelu",
+    "gelu_tanh",
+    "swiglu",
+    "geglu_tanh",
+)
 GATED_ACTIVATIONS = ("swiglu", "geglu_tanh")
 MAX_K = 131072  # the sum of this many products of 128 x 127 fits an int32
 
@@ -145,15 +153,15 @@ def check_multi_linear(
             f"x must have shape [..., {width}] for a weight with K = {k}, got {list(x.shape)}"
         )
     _check_rotation(convrot_groupsize, k)
-    if (norm_weight is not None) != (input_act == "rms_norm"):
+    if (norm_weight is not None) != (input_act in ("rms_norm", "dynamic_tanh")):
         raise RuntimeError(
-            "norm_weight must be given exactly when input_act is 'rms_norm', "
+            "norm_weight must be given exactly when input_act is 'rms_norm' or 'dynamic_tanh', "
             f"got input_act = {input_act}"
         )
     if residual is None and residual_scale is not None:
         raise RuntimeError("residual_scale needs a residual, got None")
     shape = [*x.shape[:-1], n]
-    _check_optional("norm_weight", norm_weight, x, [k])
+    _check_optional("norm_weight", norm_weight, x, [3, k] if input_act == "dynamic_tanh" else [k])
     _check_optional("bias", bias, x, [n])
     _check_optional("residual", residual, x, shape)
     _check_optional("residual_scale", residual_scale, x, [n])
@@ -205,3 +213,8 @@ def check_causal_conv(
 ) -> Result:
     """Only this package's models call the operator. Its last argument is `upsample`."""
     return Result((bias.shape[0], x.shape[1] * rest[-1]), x.dtype)
+
+
+def check_window_attention(qkv: Tensor, *_: object) -> Result:
+    """Only this package's models call the operator."""
+    return Result((qkv.shape[0], qkv.shape[2] * qkv.shape[3]), qkv.dtype)

@@ -7,10 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import checks, cuda, gradients, reference
+from . import attention, checks, convolution, cuda, gradients, reference
 from .backends import FALLBACK, cpu_backend, library_path, load_native
 
 _ANY_DEVICE = "CompositeExplicitAutograd"
+_LEFT_TO_PYTORCH_ON_CUDA = ("_causal_conv", "_window_attention")
 _registrations: list[torch.library.Library] = []  # they end when their library is collected
 
 
@@ -48,8 +49,9 @@ OPERATORS: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
     "multi_linear": (reference.multi_linear, checks.check_multi_linear),
     "quantize": (reference.quantize, checks.check_quantize),
     "dequantize": (reference.dequantize, checks.check_dequantize),
-    "_attention": (reference.attention, checks.check_attention),
-    "_causal_conv": (reference.causal_conv, checks.check_causal_conv),
+    "_attention": (attention.attention, checks.check_attention),
+    "_window_attention": (attention.window_attention, checks.check_window_attention),
+    "_causal_conv": (convolution.causal_conv, checks.check_causal_conv),
 }
 
 
@@ -70,7 +72,7 @@ def register() -> None:
         library.impl(name, _without_autocast(fallback), _ANY_DEVICE)
         if native and cpu_backend() == FALLBACK:  # every native back end failed its test
             library.impl(name, _without_autocast(fallback), "CPU")
-        if library_path("cuda").is_file() and name != "_causal_conv":  # that one is left to cuDNN
+        if library_path("cuda").is_file() and name not in _LEFT_TO_PYTORCH_ON_CUDA:
             library.impl(name, cuda.kernel(name, _without_autocast(fallback)), "CUDA")
         torch.library.register_fake(f"int8::{name}", _shape_function(check), lib=library)
     for name in ("linear", "multi_linear"):

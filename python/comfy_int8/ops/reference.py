@@ -1,4 +1,4 @@
-"""Each operator in plain PyTorch: the tests' reference, and the fallback for every other device.
+"""The linear layer and its quantiser in plain PyTorch: the tests' reference, and the fallback.
 
 On the CPU, a plain `linear`, `quantize` and `dequantize` give the same bits as the native kernels.
 """
@@ -66,6 +66,11 @@ def _gelu_tanh(x: Tensor) -> Tensor:
 
 def activate(x: Tensor, input_act: str | None, norm_weight: Tensor | None, eps: float) -> Tensor:
     """The prologue of `linear`, on float32 rows."""
+    if input_act == "layer_norm":
+        return F.layer_norm(x, x.shape[-1:], eps=eps)
+    if norm_weight is not None and input_act == "dynamic_tanh":
+        alpha, gamma, beta = norm_weight.float()
+        return torch.addcmul(beta, gamma, (x * alpha).tanh_())
     if norm_weight is not None:
         return x * torch.rsqrt(x.square().mean(-1, keepdim=True) + eps) * norm_weight.float()
     if input_act in checks.GATED_ACTIVATIONS:
@@ -235,89 +240,3 @@ def dequantize(
         values = weight[rows].unflatten(1, (groups, -1)) * scales[rows]
         w[rows] = rotate(values.flatten(1), convrot_groupsize)
     return w
-
-
-def attention(
-    qkv: Tensor,
-    cache: Tensor,
-    starts: Tensor,
-    rope: Tensor,
-    q_norm: Tensor | None,
-    k_norm: Tensor | None,
-    norm_eps: float,
-    scale: float,
-    look_back: int,
-    look_ahead: int,
-) -> Tensor:
-    """Appends new positions to a cache, and attends over it. `core/problems.h` gives the shapes."""
-    kv_heads, capacity, head_dim = cache.shape[2:]
-    tokens = qkv.shape[1]
-    heads = qkv.unflatten(2, (-1, head_dim)).transpose(1, 2)
-    query, key, value = heads.tensor_split((-2 * kv_heads, -kv_heads), dim=1)
-    positions = starts[:, None] + torch.arange(tokens, device=qkv.device)
-    cos, sin = rope[positions][:, None].chunk(2, dim=-1)
-
-    def prepare(x: Tensor, norm: Tensor | None) -> Tensor:
-        front, back = activate(x, None, norm, norm_eps).chunk(2, dim=-1)
-        return torch.cat((front * cos - back * sin, back * cos + front * sin), dim=-1)
-
-    query = prepare(query, q_norm)
-    new = torch.stack((prepare(key, k_norm), value), dim=1)
-    cache.scatter_(3, positions[:, None, None, :, None].expand_as(new), new)
-
-    def attend(rows: slice, span: slice) -> Tensor:
-        places = torch.arange(span.start, span.stop, device=qkv.device)
-        distance = places - positions[rows, None, :, None]
-        seen = (distance >= -look_back) & (distance <= look_ahead)
-        if look_ahead:
-            seen &= places <= positions[rows, None, -1:, None]
-        # The queries that share a key head count as that many more tokens, so no key is copied.
-        shared = query[rows].unflatten(1, (kv_heads, -1))
-        y = F.scaled_dot_product_attention(
-            shared.flatten(2, 3),
-            cache[rows, 0, :, span],
-            cache[rows, 1, :, span],
-            seen.repeat(1, 1, shared.shape[2], 1),
-            scale=scale,
-        )
-        return y.reshape(query[rows].shape).transpose(1, 2).flatten(2)
-
-    # A GPU masks the whole cache, which must be finite, so that no position is read back.
-    if not qkv.is_cpu:
-        return attend(slice(None), slice(0, capacity)).contiguous()
-    spans = (slice(max(0, start - look_back), start + tokens) for start in starts.tolist())
-    return torch.cat([attend(slice(i, i + 1), span) for i, span in enumerate(spans)])
-
-
-def conv1d(
-    x: Tensor, weight: Tensor, bias: Tensor | None, stride: int = 1, dilation: int = 1
-) -> Tensor:
-    """`F.conv1d` of [channels, time], in true float32: cuDNN would round the inputs to TF32."""
-    options = {
-        "benchmark": False,
-        "deterministic": True,
-        "cudnn_enabled": True,
-        "allow_tf32": False,
-    }
-    return torch._convolution(
-        x[None], weight, bias, [stride], [0], [dilation], False, [0], 1, **options
-    )[0]
-
-
-def causal_conv(
-    x: Tensor,
-    history: Tensor,
-    weight: Tensor,
-    bias: Tensor,
-    snake: Tensor | None,
-    residual: Tensor | None,
-    dilation: int,
-    upsample: int,
-) -> Tensor:
-    """Convolves [channels, time], continuing from `history`. `core/problems.h` gives the shapes."""
-    joined = torch.cat((history, x), dim=1)
-    if snake is not None:
-        joined = joined.addcmul_((joined * snake[0, :, None]).sin_().square_(), snake[1, :, None])
-    y = conv1d(joined, weight, bias.repeat_interleave(upsample), dilation=dilation)
-    y = y.unflatten(0, (-1, upsample)).transpose(1, 2).flatten(1)
-    return y if residual is None else y.add_(residual)

@@ -135,13 +135,13 @@ TEST_F(Emulated, AFaultStaysInItsRow) {
 // A fused INT8 layer must equal the plain one on the prologue's result, which must be near the
 // CPU's.
 TEST_F(Emulated, ProloguesAndFloatWeights) {
-  for (int trial = 0; trial < 12; ++trial) {
-    const int64_t m = trial < 6 ? 2 : 19;
-    const int64_t k = trial % 2 == 0 ? 576 : 37;
+  for (int trial = 0; trial < 16; ++trial) {
+    const int64_t m = trial < 8 ? 2 : 19;
+    const int64_t k = (trial + trial / 8) % 2 == 0 ? 576 : 37;
     const RandomLinear layer({m, 11, k, 1, 0}, trial);
     Linear problem = layer.problem();
-    problem.prologue = {random(m, 2 * k, kFloats[trial % 3]), static_cast<Activation>(trial % 6),
-                        random(1, k, DType::kFloat16), 1e-3F, trial % 2 == 0 ? 64 : 0};
+    problem.prologue = {random(m, 2 * k, kFloats[trial % 3]), static_cast<Activation>(trial % 8),
+                        random(3, k, DType::kFloat16), 1e-3F, k == 576 ? 64 : 0};
     linear(card(4), problem);
     const std::vector<float> fused = layer.actual();
     Linear plain = problem;

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..config import Config
+from ...config import Config
 from ..modes import inference
 from ..transformer import gated_transformer
 from ..weights import Matrix, Projection, Weights, frozen

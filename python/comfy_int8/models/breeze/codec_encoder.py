@@ -4,8 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ...ops.reference import conv1d
-from ..config import Config
+from ...config import Config
+from ...ops.convolution import conv1d
 from ..transformer import Attention, Layer, Sizes, Transformer, rope_frequencies
 from ..weights import Weights, frozen
 from .codec_decoder import codebook

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..config import Config
+from ...config import Config
 from ..transformer import Cache, gated_transformer
 from ..weights import Matrix, Projection, Weights, frozen
 from .prompts import Segment

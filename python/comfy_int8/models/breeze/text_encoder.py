@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..config import Config
+from ...config import Config
 from ..transformer import UNLIMITED, Attention, Layer, Sizes, Transformer, rope_frequencies
 from ..weights import Weights, frozen
 

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor, nn
 
 from ...checkpoint import open_checkpoint
+from ...config import Config
 from ...files import PathLike
 from ...speech.clips import to_mono
 from ...speech.subtitles import Cue, to_srt
-from ..config import Config
 from ..modes import inference
 from ..weights import Precision, Weights, default_device
 from .codec_decoder import CodecDecoder

@@ -1,12 +1,12 @@
-"""A model's JSON configuration, whose faults are reported by file and key."""
+"""A JSON configuration or index, whose faults are reported by file and key."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..errors import CheckpointError
-from ..files import read_json
+from .errors import CheckpointError
+from .files import read_json
 
 
 @dataclass(frozen=True)
@@ -23,13 +23,27 @@ class Config:
         return self.values.get(key) is not None
 
     def error(self, key: str, wanted: str) -> CheckpointError:
-        found = f"got {self.values[key]!r}" if key in self.values else "but is missing"
+        found = f"got {self.values[key]!r:.200}" if key in self.values else "but is missing"
         return CheckpointError(self.path, f"{self.prefix}{key} must be {wanted}, {found}")
 
     def section(self, key: str) -> "Config":
         if not isinstance(self.values.get(key), dict):
             raise self.error(key, "an object")
         return Config(self.path, self.values[key], f"{self.prefix}{key}.")
+
+    def sections(self, key: str) -> list["Config"]:
+        values = self.values.get(key)
+        if not isinstance(values, list) or not all(isinstance(value, dict) for value in values):
+            raise self.error(key, "a list of objects")
+        return [
+            Config(self.path, value, f"{self.prefix}{key}[{i}].") for i, value in enumerate(values)
+        ]
+
+    def text(self, key: str) -> str:
+        value = self.values.get(key)
+        if not isinstance(value, str) or not value:
+            raise self.error(key, "some text")
+        return value
 
     def integer(self, key: str, least: int = 1) -> int:
         value = self.values.get(key)
@@ -43,10 +57,12 @@ class Config:
             raise self.error(key, "a positive number")
         return value
 
-    def integers(self, key: str) -> list[int]:
+    def integers(self, key: str, least: int = 1) -> list[int]:
         values = self.values.get(key)
-        if not isinstance(values, list) or not all(type(v) is int and v > 0 for v in values):
-            raise self.error(key, "a list of positive whole numbers")
+        if not isinstance(values, list) or not all(
+            type(v) is int and least <= v < 2**31 for v in values
+        ):
+            raise self.error(key, f"a list of whole numbers from {least} up")
         return values
 
     def choice(self, key: str, *allowed: str) -> str:

@@ -1,0 +1,100 @@
+"""Reads Stable Audio 3's cpu-amx pair: a blob of arrays, and the manifest that lists them."""
+
+import math
+import re
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from ..errors import CheckpointError
+from ..files import read_small, unreadable
+from . import same_s
+from .entries import Checkpoint, Entry, Int8Layer, StoredTensor, finite_scale
+from .layout import TensorWiseINT8Layout
+from .raw_files import check_size, map_tensor
+
+MANIFEST_SUFFIX = "_manifest.txt"
+_LINE = re.compile(r"(\S+)\s+(i8|f32)((?:\s+[0-9]{1,15}){3,4})")
+_DTYPES = {"i8": torch.int8, "f32": torch.float32}
+_LAYERS = {
+    "pre": "pre_norm",
+    "qkv": "attn.to_qkv",
+    "qn": "attn.q_norm",
+    "kn": "attn.k_norm",
+    "out": "attn.to_out",
+    "ff": "ff_norm",
+    "glu": "ff.glu_proj",
+    "proj": "ff.proj_out",
+    "conv": "mapping",
+    "q": "weight",
+    "b": "bias",
+}
+
+
+def _arrays(manifest: Path, blob: Path) -> dict[str, StoredTensor]:
+    arrays, end = {}, 0
+    lines = read_small(manifest).decode("utf-8-sig", "replace").splitlines()
+    for number, line in enumerate(lines, 1):
+        if not line.strip():
+            continue
+        match = _LINE.fullmatch(line.strip())
+        if match is None:
+            form = "a name, i8 or f32, an offset, a count and one or two sizes"
+            raise unreadable(manifest, f"line {number} is not {form}: {line[:80]!r}")
+        name, dtype = match[1], _DTYPES[match[2]]
+        offset, count, *shape = map(int, match[3].split())
+        if name in arrays or offset != end or count != math.prod(shape):
+            cause = f"line {number} must be a new array of {math.prod(shape)} values at byte {end}"
+            raise CheckpointError(manifest, cause, name)
+        load = partial(map_tensor, blob, offset, dtype, shape)
+        arrays[name] = StoredTensor(dtype, tuple(shape), load)
+        end += arrays[name].nbytes
+    if "map.q" in arrays:
+        raise CheckpointError(manifest, same_s.IS_SAME_L)
+    check_size(blob, end, manifest)
+    return arrays
+
+
+def _layer(manifest: Path, blob: Path, name: str, arrays: Mapping[str, StoredTensor]) -> Int8Layer:
+    codes = arrays[name]
+    if (
+        not name.endswith(".q")
+        or len(codes.shape) != 2
+        or (name == "conv.q" and codes.shape[0] % same_s.TAPS)
+    ):
+        raise CheckpointError(manifest, "this is no matrix of SAME-S", name)
+    k, n = codes.shape
+    scale = Checkpoint(manifest, arrays).require(name.removesuffix("q") + "scale", n)
+
+    def load() -> tuple[Tensor, Tensor]:
+        w = codes.load().t()
+        if name == "conv.q":
+            w = same_s.as_matrix(w.unflatten(1, (-1, same_s.TAPS)))
+        return w.contiguous(), finite_scale(scale, blob, name).view(n, 1)
+
+    return Int8Layer(TensorWiseINT8Layout(), (n, k), (n, 1), load, converted=True)
+
+
+def manifest_of(path: Path) -> Path:
+    """Takes either file of a pair."""
+    return (
+        path if path.name.endswith(MANIFEST_SUFFIX) else path.with_name(path.stem + MANIFEST_SUFFIX)
+    )
+
+
+def read_cpu_amx(manifest: Path) -> Checkpoint:
+    """The decoder under the names of `same_s.py`. Its codes are only transposed."""
+    blob = manifest.with_name(manifest.name.removesuffix(MANIFEST_SUFFIX) + ".bin")
+    arrays = _arrays(manifest, blob)
+    entries: dict[str, Entry] = {}
+    for name, array in arrays.items():
+        parts = re.sub(r"^b(?=\d)", "blocks.", name).split(".")
+        ours = ".".join(_LAYERS.get(part, part) for part in parts)
+        if array.dtype == torch.int8:
+            entries[ours] = _layer(manifest, blob, name, arrays)
+        elif parts[-1] != "scale":
+            entries[ours] = array
+    return Checkpoint(blob, entries, {}, (blob, manifest))

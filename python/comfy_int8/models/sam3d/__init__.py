@@ -1,0 +1,7 @@
+"""The Gaussian decoder of SAM 3D Objects."""
+
+from .decoder import Sam3dGaussianDecoder
+from .latents import StructuredLatent
+from .splats import Splats
+
+__all__ = ["Sam3dGaussianDecoder", "Splats", "StructuredLatent"]
