@@ -83,6 +83,7 @@ struct Quantize {
   bool per_tensor = false;
   char* codes = nullptr;    // [n, k]
   float* scales = nullptr;  // [n, groups], or one
+  int64_t seed = 0;  // above 0, rounds up with the probability of the fraction; on the CPU only
 };
 
 // Attention of `tokens` new positions in each of `batch` sequences. Every tensor is dense float32.

@@ -1,8 +1,9 @@
 // What one instruction set supplies to the drivers: its tile sizes and its single-threaded kernels.
 //
-// The product has two forms, and both read the weights as stored.
+// The product has three forms. None keeps anything between calls.
 //   Dot form, for small M: vectors run along K, over a few weight rows and tokens at a time.
-//   Panel form, for large M: vectors run across tokens, and four weight bytes are broadcast.
+//   Panel form, for larger M: vectors run across tokens, and four weight bytes are broadcast.
+//   Packed form, where M repays transposing a task's weights: vectors run across weight rows.
 #pragma once
 
 #include "core/problems.h"
@@ -17,23 +18,33 @@ inline constexpr int64_t kRowPadding = 64;  // scratch rows are zero-filled to a
 // Memory then sees a few long sequential streams, which is how it is read fastest.
 inline constexpr int kStripes = 4;
 
+// Room for the packed form's spills, in bytes for each code.
+inline constexpr int64_t kSpillBytes = 2;
+
+// The packed form's workspace, for each weight row.
+static constexpr int64_t packed_row_bytes(int64_t k, int64_t groups) {
+  return round_up(k, kRowPadding) + (groups > 1 ? round_up(4 * groups, kRowPadding) : 0);
+}
+
 // Prepared activations: tokens [first, first + count) of the call.
 struct Tokens {
-  const char* data = nullptr;  // dot form: rows of codes or floats; panel form: one panel
-  int64_t row_bytes = 0;       // dot form only
+  const char* data = nullptr;  // rows of codes or floats, or one panel
+  int64_t row_bytes = 0;
   const float* scales = nullptr;
-  const int32_t* offsets = nullptr;  // dot form only: [count, groups], from dot_offsets
+  const int32_t* offsets = nullptr;  // [count, groups], from dot_offsets or prepare_packed
+  const char* spills = nullptr;
   int64_t first = 0;
   int64_t count = 0;
 };
 
-// Rows [begin, end) of a weight or, in the dot form, of each of its stripes. The weight's first row
-// gives output column `column`.
+// Rows [begin, end) of a weight and, in the dot form, those 1, 2 and 3 times `stripe` further on.
+// The weight's first row gives output column `column`.
 struct WeightRows {
   const Weight* weight = nullptr;
   int64_t begin = 0;
   int64_t end = 0;
   int64_t column = 0;
+  int64_t stripe = 0;
 };
 
 // Window attention takes up to this many queries at a time, and may touch this many rows of keys
@@ -52,12 +63,20 @@ struct Backend {
   int64_t max_dot_tokens;           // the largest M that takes the dot form
   int64_t max_burdened_dot_tokens;  // the same with group scales or long rows
   int64_t max_panel_tokens;         // a multiple of kLanes; 0 without a panel form
+  int64_t max_leftover_tokens;      // past a multiple of kLanes, that go faster in the dot form
+  int64_t panel_rows;               // a multiple of kBlockRows
+  int64_t min_packed_tokens;        // that repay the packing, beside a panel form
+  int64_t packed_tokens;            // in a tile; 0 without a packed form
+  int64_t packed_rows;
+  bool spills;  // the packed form needs room for them
 
   // Row `row` through the prologue, as zero-padded float32.
   void (*load_row)(const Prologue& prologue, int64_t row, int64_t k, float* out);
   // The scale that maps the largest magnitude to 127; NaN if any value is not finite.
   float (*find_scale)(const float* values, int64_t count);
   void (*encode)(const float* values, int64_t count, float scale, char* codes);
+  // Adds noise * scale to the values, and keeps them within 127 * scale.
+  void (*dither)(float* values, const float* noise, int64_t count, float scale);
   // Dequantises one weight row and undoes its rotation. `buffer` holds a padded row.
   void (*decode_row)(const Weight& weight, int64_t row, int64_t rotation, float* buffer,
                      const MutableMatrix& out);
@@ -70,11 +89,18 @@ struct Backend {
   void (*float_dot)(const WeightRows& rows, const Tokens& tokens, const Epilogue& epilogue);
 
   // Writes kLanes padded rows of codes into their lanes of a panel `width` tokens wide.
-  void (*interleave)(const char* codes, int64_t padded_k, int64_t width, char* panel);
-  // `offsets` holds a number for each weight row and group. They depend on the weights alone, so
-  // the first panel computes them and later ones reuse them.
+  void (*interleave)(const char* codes, int64_t row_bytes, int64_t padded_k, int64_t width,
+                     char* panel);
+  // The workspace depends on the rows alone, so the first call fills it and later ones reuse it.
+  // Here it holds an offset for each row and group.
   void (*panel)(const WeightRows& rows, const Tokens& tokens, const Epilogue& epilogue,
-                int32_t* offsets, bool have_offsets);
+                char* workspace, bool is_filled);
+
+  // Takes the codes of one tile of tokens, and may move some of them to `spills`.
+  void (*prepare_packed)(char* codes, int64_t row_bytes, int64_t count, int64_t k, int64_t groups,
+                         int32_t* offsets, char* spills);
+  void (*packed)(const WeightRows& rows, const Tokens& tokens, const Epilogue& epilogue,
+                 char* workspace, bool is_filled);
 
   // `head` counts over [batch, tokens, kv_heads] for the first, [batch, heads, tokens] for the
   // second.
@@ -96,8 +122,14 @@ struct Backend {
   int64_t (*multiply_floats)(int64_t rounds, float& checksum);
 };
 
-extern const Backend kPortable;
-extern const Backend kAvx2;
-extern const Backend kAvx512Vnni;
+// Each may be called only on a CPU that has its instructions. Those that take a back end replace
+// some of its integer kernels.
+Backend make_portable();
+Backend make_avx2();
+Backend make_avx512_vnni();
+Backend make_neon();
+Backend with_avx_vnni(Backend backend);
+Backend with_amx(Backend backend);
+Backend with_i8mm(Backend backend);
 
 }  // namespace int8::cpu

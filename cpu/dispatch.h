@@ -8,11 +8,17 @@
 
 namespace int8::cpu {
 
-// The back ends whose instructions this CPU and its operating system have, best first.
-const std::vector<const Backend*>& supported_backends();
+struct Candidate {
+  Backend backend;        // only its name, unless it is supported
+  bool is_supported;      // this CPU and its operating system have its instructions
+  const char* objection;  // why it cannot serve; empty if it can
+};
 
-// Those of them that pass the known-answer test.
-const std::vector<const Backend*>& usable_backends();
+// Every back end of this build, best first.
+const std::vector<Candidate>& candidates();
+std::vector<const Backend*> supported_backends();
+// Those that also pass the known-answer test.
+std::vector<const Backend*> usable_backends();
 
 bool passes_known_answer_test(const Backend& backend);
 

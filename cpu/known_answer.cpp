@@ -8,8 +8,8 @@
 namespace int8::cpu {
 namespace {
 
-constexpr int64_t kM = 35;
-constexpr int64_t kN = 19;
+constexpr int64_t kM = 130;
+constexpr int64_t kN = 51;
 constexpr int64_t kK = 144;
 constexpr int64_t kGroup = 16;
 
@@ -57,8 +57,9 @@ bool passes_known_answer_test(const Backend& backend) {
     linear({backend, {}}, problem);
     return std::equal(y.begin(), y.end(), expected.begin());
   };
+  // One M for each form.
   const Matrix codes = matrix(weights, DType::kInt8, kK);
-  return passes(1, codes) && passes(3, codes) && passes(kM, codes) &&
+  return passes(1, codes) && passes(3, codes) && passes(35, codes) && passes(kM, codes) &&
          passes(3, matrix(float_weights, DType::kFloat32, kK));
 }
 

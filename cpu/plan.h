@@ -5,7 +5,7 @@
 
 namespace int8::cpu {
 
-enum class Form : uint8_t { kDot, kPanel, kFloat };
+enum class Form : uint8_t { kDot, kPanel, kPacked, kFloat };
 
 struct Shape {
   int64_t m = 0;
@@ -15,18 +15,21 @@ struct Shape {
   DType weight_dtype = DType::kInt8;
 };
 
-// The tokens are prepared a slab at a time, and a slab is cut into batches: what one kernel call
-// takes. A task multiplies `task_rows` rows of each stripe by `task_batches` batches.
+// The tokens are prepared a slab at a time, and a slab is cut into batches. A task is one kernel
+// call: it multiplies `task_rows` rows of each stripe by one batch.
 struct Plan {
   Form form = Form::kDot;
   int64_t workers = 1;
   int64_t slab_tokens = 0;
   int64_t batch_tokens = 0;
+  int64_t prepared_together = 1;
+  int64_t max_leftover_tokens = 0;
   int64_t task_rows = 0;
-  int64_t task_batches = 0;
+  int64_t workspace_bytes = 0;  // for each worker
 
+  [[nodiscard]] bool is_striped() const { return form == Form::kDot || form == Form::kFloat; }
   [[nodiscard]] int64_t stripe_rows(int64_t n) const {
-    return form == Form::kPanel ? n : ceil_div(n, kStripes);
+    return is_striped() ? ceil_div(n, kStripes) : n;
   }
   [[nodiscard]] int64_t row_tasks(int64_t n) const { return ceil_div(stripe_rows(n), task_rows); }
 };

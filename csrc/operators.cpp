@@ -98,6 +98,12 @@ Tensor multi_linear(const Tensor& x, const std::vector<Tensor>& weights,
 
 std::tuple<Tensor, Tensor> quantize(const Tensor& w, int64_t convrot_groupsize,
                                     int64_t scale_groupsize, bool per_tensor) {
+  return quantize_stochastic(w, convrot_groupsize, scale_groupsize, per_tensor, 0);
+}
+
+std::tuple<Tensor, Tensor> quantize_stochastic(const Tensor& w, int64_t convrot_groupsize,
+                                               int64_t scale_groupsize, bool per_tensor,
+                                               int64_t seed) {
   check_float("w", w, w);
   check_matrix("w", w);
   const int64_t n = w.size(0);
@@ -115,7 +121,7 @@ std::tuple<Tensor, Tensor> quantize(const Tensor& w, int64_t convrot_groupsize,
       per_tensor ? allocate(w, {}, ScalarType::Float) : allocate(w, {n, groups}, ScalarType::Float);
   Inputs inputs;
   device::quantize(w, {inputs.rows(w), n, k, convrot_groupsize, groups, per_tensor,
-                       output_rows(codes).data, scales.mutable_data_ptr<float>()});
+                       output_rows(codes).data, scales.mutable_data_ptr<float>(), seed});
   return {codes, scales};
 }
 

@@ -25,6 +25,11 @@ Tensor multi_linear(const Tensor& x, const std::vector<Tensor>& weights,
 std::tuple<Tensor, Tensor> quantize(const Tensor& w, int64_t convrot_groupsize,
                                     int64_t scale_groupsize, bool per_tensor);
 
+// Only the CPU library registers it.
+std::tuple<Tensor, Tensor> quantize_stochastic(const Tensor& w, int64_t convrot_groupsize,
+                                               int64_t scale_groupsize, bool per_tensor,
+                                               int64_t seed);
+
 Tensor dequantize(const Tensor& weight, const Tensor& weight_scale, int64_t convrot_groupsize,
                   std::optional<ScalarType> out_dtype);
 

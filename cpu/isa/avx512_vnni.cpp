@@ -1,6 +1,5 @@
 // AVX-512 VNNI. vpdpbusd multiplies unsigned by signed bytes, so 128 is added to one side: to the
-// weights in the dot form, and to the codes in the panel form, where that is done once for all
-// rows.
+// codes in the panel form, where that is done once for all rows, and otherwise to the weights.
 #include "cpu/kernels/make_backend.h"
 #include "cpu/simd/avx512.h"
 
@@ -8,7 +7,7 @@ namespace int8::cpu {
 namespace {
 
 struct Avx512Vnni {
-  using Vec = avx512::Vec;
+  using Vec = INT8_ISA::Vec;
   using Bytes = __m512i;  // kBytes codes or weights
   // Accumulators. Under the 64-bit lanes of __m512i, GCC would copy each one around every use.
   using Sums = int32_t __attribute__((vector_size(64)));
@@ -26,7 +25,11 @@ struct Avx512Vnni {
   static constexpr int kWindowVectors = 4;
   static constexpr int kPanelTokens = 48;
   static constexpr int panel_rows(int /*width*/) { return 8; }
-  static constexpr int kPanelOffset = 128;
+  static constexpr int64_t kMinPackedTokens = 128;
+  static constexpr int kPackedTokens = 6;
+  static constexpr int kPackedRows = 64;
+  static constexpr bool kSigned = false;     // dot_add multiplies signed by signed bytes
+  static constexpr bool kSaturates = false;  // unsigned_add needs large pairs of codes split
 
   static Bytes load(const char* from) { return _mm512_loadu_si512(from); }
   // Fewer than kBytes bytes, then zeros.
@@ -42,14 +45,17 @@ struct Avx512Vnni {
     asm volatile("" : "+v"(value));
   }
 
-  static INT8_INLINE Sums multiply_add(Sums sums, Bytes unsigned_bytes, Bytes signed_bytes) {
+  static INT8_INLINE Sums unsigned_add(Sums sums, Bytes unsigned_bytes, Bytes signed_bytes) {
     return Sums(_mm512_dpbusd_epi32(__m512i(sums), unsigned_bytes, signed_bytes));
   }
   static Bytes add_128(Bytes bytes) { return _mm512_xor_si512(bytes, _mm512_set1_epi8(-128)); }
 
+  static Vec add_128(Vec quads) { return Vec::from_bits(add_128(quads.bits())); }
+  static Bytes broadcast(int32_t quad) { return _mm512_set1_epi32(quad); }
+
   static Bytes dot_weights(Bytes weights) { return add_128(weights); }
   static Sums dot_add(Sums sums, Bytes weights, Bytes codes) {
-    return multiply_add(sums, weights, codes);
+    return unsigned_add(sums, weights, codes);
   }
   // out[i] = the sum of the lanes of sums[i], minus the offset, with wrap-around.
   static INT8_INLINE void sum_four(const Sums (&sums)[4], int32_t offset, int32_t* out) {
@@ -66,19 +72,10 @@ struct Avx512Vnni {
         _mm_add_epi32(_mm256_castsi256_si128(half), _mm256_extracti128_si256(half, 1));
     _mm_storeu_epi32(out, _mm_sub_epi32(total, _mm_set1_epi32(offset)));
   }
-
-  static Vec panel_codes(Vec quads) { return Vec::from_bits(add_128(quads.bits())); }
-  static Bytes panel_weights(int32_t quad) { return _mm512_set1_epi32(quad); }
-  static Sums panel_add(Sums sums, Bytes weights, Bytes codes) {
-    return multiply_add(sums, codes, weights);
-  }
-  static Sums add_bytes(Sums sums, Bytes weights) {
-    return multiply_add(sums, _mm512_set1_epi8(1), weights);
-  }
 };
 
 }  // namespace
 
-constexpr Backend kAvx512Vnni = make_backend<Avx512Vnni>("avx512_vnni");
+Backend make_avx512_vnni() { return make_backend<Avx512Vnni>(); }
 
 }  // namespace int8::cpu

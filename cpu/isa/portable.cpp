@@ -23,6 +23,7 @@ struct Portable {
   static constexpr int kWindowRows = 3;
   static constexpr int kWindowVectors = 1;
   static constexpr int kPanelTokens = 0;
+  static constexpr int kPackedTokens = 0;
 
   static INT8_INLINE Bytes load(const char* from) {
     int8_t raw[kBytes];
@@ -54,6 +55,6 @@ struct Portable {
 
 }  // namespace
 
-constexpr Backend kPortable = make_backend<Portable>("portable");
+Backend make_portable() { return make_backend<Portable>(); }
 
 }  // namespace int8::cpu

@@ -23,6 +23,74 @@ struct Lines {
   int64_t count = 0;
 };
 
+// The epilogue of up to kBlockRows columns.
+template <class V>
+class Output {
+ public:
+  Output() = default;
+  INT8_INLINE Output(const Epilogue& e, int64_t column, int64_t count)
+      // Adding -0 changes no value.
+      : bias_(e.bias.data == nullptr ? V::splat(-0.0F) : load<V>(e.bias, 0, column, count)),
+        gain_(e.residual_scale.data == nullptr ? V::splat(1)
+                                               : load<V>(e.residual_scale, 0, column, count)),
+        y_(from_column(e.y, column)),
+        residual_(from_column(e.residual, column)),
+        count_(count) {}
+
+  // Takes product_of(t), the results for token first + t.
+  template <class F>
+  INT8_INLINE void write(int64_t first, int64_t tokens, F product_of) const {
+    const auto store_all = [&](DType dtype, int64_t count) INT8_INLINE_LAMBDA {
+      const V bias = bias_;
+      const int64_t y_bytes = y_.row_bytes;
+      char* y = y_.data + first * y_bytes;
+      if (residual_.data == nullptr) {
+        for (int64_t t = 0; t < tokens; ++t, y += y_bytes)
+          store(product_of(t) + bias, y, dtype, count);
+        return;
+      }
+      const V gain = gain_;
+      const Matrix residual = residual_;
+      const char* from = residual.data + first * residual.row_bytes;
+      for (int64_t t = 0; t < tokens; ++t, y += y_bytes, from += residual.row_bytes) {
+        store(load<V>(from, residual.dtype, count) + (product_of(t) + bias) * gain, y, dtype,
+              count);
+      }
+    };
+    // Constant arguments give each common case a loop without branches.
+    if (count_ < kBlockRows) return store_all(y_.dtype, count_);
+    with_float_type(y_.dtype, [&](auto type) INT8_INLINE_LAMBDA { store_all(type, kBlockRows); });
+  }
+
+  // Asks for the lines that write() will touch, in this block and the Blocks - 1 after it.
+  template <int Blocks>
+  INT8_INLINE void prefetch(int64_t first, int64_t tokens) const {
+    const auto ask = [&](const auto& matrix) INT8_INLINE_LAMBDA {
+      const char* row = matrix.data + first * matrix.row_bytes;
+      const int64_t step = kBlockRows * element_bytes(matrix.dtype);
+      for (int64_t t = 0; t < tokens; ++t, row += matrix.row_bytes) {
+        INT8_UNROLL
+        for (int i = 0; i < Blocks; ++i) INT8_PREFETCH_L2(row + i * step);
+      }
+    };
+    ask(y_);
+    if (residual_.data != nullptr) ask(residual_);
+  }
+
+ private:
+  template <class Byte>
+  static BasicMatrix<Byte> from_column(const BasicMatrix<Byte>& matrix, int64_t column) {
+    return {matrix.data == nullptr ? nullptr : address(matrix, 0, column), matrix.dtype,
+            matrix.row_bytes};
+  }
+
+  V bias_;
+  V gain_;
+  MutableMatrix y_;
+  Matrix residual_;
+  int64_t count_ = 0;
+};
+
 template <class V>
 class Block {
  public:
@@ -52,46 +120,20 @@ class Block {
     if (epilogue.bias.data != nullptr) INT8_PREFETCH(address(epilogue.bias, 0, column_ + count_));
   }
 
-  // The lines of the output or the residual that finish() will touch: one a token, all far apart.
+  // The lines of the output or the residual that the epilogue will touch: one a token, all far
+  // apart.
   template <class Byte>
   [[nodiscard]] Lines lines(const BasicMatrix<Byte>& matrix, int64_t first, int64_t tokens) const {
     if (matrix.data == nullptr) return {};
     return {address(matrix, first, column_ + count_ - 1), matrix.row_bytes, tokens};
   }
 
-  // Applies the epilogue to product_of(t), the block's results for token first + t, and stores
-  // them.
-  template <class F>
-  INT8_INLINE void finish(const Epilogue& epilogue, int64_t first, int64_t tokens,
-                          F product_of) const {
-    const auto optional = [&](const Matrix& vector, float absent) {
-      return vector.data == nullptr ? V::splat(absent) : load<V>(vector, 0, column_, count_);
-    };
-    const V bias = optional(epilogue.bias, -0.0F);  // adding -0 changes no value
-    const V residual_scale = optional(epilogue.residual_scale, 1);
-    const auto store_all = [&](DType dtype, int64_t count) INT8_INLINE_LAMBDA {
-      const int64_t y_bytes = epilogue.y.row_bytes;
-      char* y = address(epilogue.y, first, column_);
-      if (epilogue.residual.data == nullptr) {
-        for (int64_t t = 0; t < tokens; ++t, y += y_bytes)
-          store(product_of(t) + bias, y, dtype, count);
-        return;
-      }
-      const Matrix residual = {address(epilogue.residual, first, column_), epilogue.residual.dtype,
-                               epilogue.residual.row_bytes};
-      for (int64_t t = 0; t < tokens; ++t, y += y_bytes) {
-        const V scaled = (product_of(t) + bias) * residual_scale;
-        store(load<V>(residual, t, 0, count) + scaled, y, dtype, count);
-      }
-    };
-    // Constant arguments give each common case a loop without branches.
-    if (count_ < kBlockRows) return store_all(epilogue.y.dtype, count_);
-    with_float_type(epilogue.y.dtype,
-                    [&](auto type) INT8_INLINE_LAMBDA { store_all(type, kBlockRows); });
+  [[nodiscard]] INT8_INLINE Output<V> output(const Epilogue& epilogue) const {
+    return {epilogue, column_, count_};
   }
 
  private:
-  // Past the end a row is repeated, so that tiles need no tail; finish() drops the repeats.
+  // Past the end a row is repeated, so that tiles need no tail; the output drops the repeats.
   [[nodiscard]] int64_t row_index(int64_t i) const { return lesser(first_ + i, weight_.n - 1); }
 
   const Weight& weight_;

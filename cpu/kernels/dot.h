@@ -37,7 +37,7 @@ INT8_INLINE void for_each_tile(const WeightRows& rows, const Tokens& tokens,
   const int64_t passes = ceil_div(tokens.count, MaxTokens);
   const int64_t per_pass = ceil_div(tokens.count, passes);
   const int64_t step = ceil_div(64, passes);
-  const int64_t stripe = ceil_div(rows.weight->n, kStripes);
+  const int64_t stripe = rows.stripe;
   const int64_t ahead = greater(kLookaheadBytes, passes == 1 ? 0 : rows.weight->values.row_bytes);
   alignas(64) TileResults<T> results[kLanes];
   for (int64_t first = rows.begin; first < rows.end; first += kBlockRows) {
@@ -64,7 +64,7 @@ INT8_INLINE void for_each_tile(const WeightRows& rows, const Tokens& tokens,
     }
     for (int i = 0; i < kStripes; ++i) {
       const auto scale = scale_of(blocks[i]);
-      blocks[i].finish(epilogue, tokens.first, tokens.count, [&](int64_t t) {
+      blocks[i].output(epilogue).write(tokens.first, tokens.count, [&](int64_t t) {
         T own[kBlockRows];
         for (int row = 0; row < kBlockRows; ++row) own[row] = results[t][row][i];
         return (std::is_integral_v<T> ? V::load_int32(own) : V::load(own)) * scale(t);

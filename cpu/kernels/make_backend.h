@@ -1,4 +1,4 @@
-// Compiles every kernel for one instruction set. Only that set's own file includes this.
+// Compiles the kernels for one instruction set. Only that set's own file includes this.
 //
 // `Isa` supplies the float vector `Vec`, the tile sizes and the integer steps;
 // cpu/isa/avx512_vnni.cpp describes each. It must be a type that no other file uses, as must Vec,
@@ -6,9 +6,10 @@
 #pragma once
 
 #include "cpu/kernels/attention.h"
+#include "cpu/kernels/broadcast_panel.h"
 #include "cpu/kernels/conv.h"
 #include "cpu/kernels/dot.h"
-#include "cpu/kernels/panel.h"
+#include "cpu/kernels/packed.h"
 #include "cpu/kernels/probes.h"
 #include "cpu/kernels/rows.h"
 #include "cpu/kernels/windows.h"
@@ -16,31 +17,37 @@
 namespace int8::cpu {
 
 template <class Isa>
-constexpr Backend make_backend(const char* name) noexcept {
-  using V = typename Isa::Vec;
-  Backend backend = {};
-  backend.name = name;
+void use_integer_kernels(Backend& backend) {
   backend.max_dot_tokens = Isa::kMaxDotTokens;
   backend.max_burdened_dot_tokens = Isa::kMaxBurdenedDotTokens;
-  backend.max_panel_tokens = Isa::kPanelTokens;
+  backend.dot_offsets = dot_offsets<Isa>;
+  backend.dot = dot<Isa>;
+  backend.multiply_in_registers = multiply_in_registers<Isa>;
+  if constexpr (Isa::kPanelTokens > 0) {
+    use_panel<BroadcastPanel<Isa>>(backend);
+
+    backend.max_leftover_tokens = Isa::kMaxBurdenedDotTokens;
+  }
+  if constexpr (Isa::kPackedTokens > 0) use_packed<Isa>(backend);
+}
+
+template <class Isa>
+Backend make_backend() {
+  using V = typename Isa::Vec;
+  Backend backend = {};
+  use_integer_kernels<Isa>(backend);
   backend.load_row = load_row<V>;
   backend.find_scale = find_scale<V>;
   backend.encode = encode<V>;
+  backend.dither = dither<V>;
   backend.decode_row = decode_row<V>;
-  backend.dot_offsets = dot_offsets<Isa>;
-  backend.dot = dot<Isa>;
   backend.float_dot = float_dot<Isa>;
-  if constexpr (Isa::kPanelTokens > 0) {
-    backend.interleave = interleave<Isa>;
-    backend.panel = panel<Isa>;
-  }
   backend.append_key_value = append_key_value<V>;
   backend.attend = attend<V>;
   backend.attend_window = attend_window<Isa>;
   backend.conv_columns = Isa::kConvVectors * kLanes;
   backend.conv = conv<Isa>;
   backend.read_memory = read_memory<V>;
-  backend.multiply_in_registers = multiply_in_registers<Isa>;
   backend.multiply_floats = multiply_floats<Isa>;
   return backend;
 }

@@ -25,9 +25,10 @@ float read_memory(const char* data, int64_t bytes, int64_t streams) {
 // Runs the exact INT8 multiply-add on registers alone, and returns the count of operations.
 template <class Isa>
 int64_t multiply_in_registers(int64_t rounds) {
-  constexpr int kTokens = Isa::kDotTokens;
+  constexpr int kTokens = Isa::kBytes == 32 ? 3 : 4;  // as the registers allow
   const char data[Isa::kBytes] = {1};
-  const auto w = Isa::dot_weights(Isa::load(data));
+  typename Isa::Bytes w = Isa::load(data);
+  Isa::hide(w);
   typename Isa::Bytes codes = Isa::load(data);
   typename Isa::Sums acc[kTokens][kStripes] = {};
   for (int64_t round = 0; round < rounds; ++round) {
@@ -35,7 +36,11 @@ int64_t multiply_in_registers(int64_t rounds) {
     for (int i = 0; i < kTokens * kStripes; ++i) {
       auto& sum = acc[i / kStripes][i % kStripes];
       Isa::hide(codes);
-      sum = Isa::dot_add(sum, w, codes);
+      if constexpr (Isa::kPackedTokens > 0) {
+        sum = Isa::unsigned_add(sum, w, codes);
+      } else {
+        sum = Isa::dot_add(sum, w, codes);
+      }
       Isa::hide(sum);
     }
   }

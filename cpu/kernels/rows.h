@@ -172,6 +172,14 @@ void encode(const float* values, int64_t count, float scale, char* codes) {
 }
 
 template <class V>
+void dither(float* values, const float* noise, int64_t count, float scale) {
+  for (int64_t at = 0; at < count; at += kLanes) {
+    const V moved = fused(V::load(noise + at), V::splat(scale), V::load(values + at));
+    min(V::splat(127 * scale), max(V::splat(-127 * scale), moved)).store(values + at);
+  }
+}
+
+template <class V>
 void decode_row(const Weight& weight, int64_t row, int64_t rotation, float* buffer,
                 const MutableMatrix& out) {
   const int64_t k = weight.k;

@@ -6,7 +6,8 @@
 #include "cpu/backend.h"
 #include "cpu/simd/compiler.h"
 
-namespace int8::cpu::avx2 {
+// CMake defines INT8_ISA for each file, so that no two sets of compiler flags share a type.
+namespace int8::cpu::INT8_ISA {
 
 INT8_INLINE __m256i as_bits(__m256 value) { return _mm256_castps_si256(value); }
 INT8_INLINE __m256 as_floats(__m256i bits) { return _mm256_castsi256_ps(bits); }
@@ -161,4 +162,4 @@ struct Vec {
   }
 };
 
-}  // namespace int8::cpu::avx2
+}  // namespace int8::cpu::INT8_ISA

@@ -6,7 +6,8 @@
 #include "cpu/backend.h"
 #include "cpu/simd/compiler.h"
 
-namespace int8::cpu::avx512 {
+// CMake defines INT8_ISA for each file, so that no two sets of compiler flags share a type.
+namespace int8::cpu::INT8_ISA {
 
 struct Vec {
   __m512 v;
@@ -77,4 +78,4 @@ struct Vec {
   }
 };
 
-}  // namespace int8::cpu::avx512
+}  // namespace int8::cpu::INT8_ISA

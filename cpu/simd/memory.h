@@ -71,10 +71,14 @@ INT8_INLINE void store(const V& value, const MutableMatrix& matrix, int64_t row,
   store(value, address(matrix, row, column), matrix.dtype, left);
 }
 
+static INT8_INLINE float float_at(const char* bytes) {
+  float value = 0;
+  std::memcpy(&value, bytes, sizeof value);
+  return value;
+}
+
 static INT8_INLINE float weight_scale(const Weight& weight, int64_t row, int64_t group) {
-  float scale = 0;
-  std::memcpy(&scale, weight.scale.data + row * weight.scale.row_bytes + group * 4, sizeof scale);
-  return scale;
+  return float_at(weight.scale.data + row * weight.scale.row_bytes + group * 4);
 }
 
 }  // namespace int8::cpu

@@ -9,14 +9,13 @@
 namespace int8 {
 namespace {
 
-// The names of the back ends that this CPU supports, best first: all, or those that passed the
-// test.
-std::vector<std::string> cpu_backends(bool usable) {
-  std::vector<std::string> names;
-  for (const cpu::Backend* backend : usable ? cpu::usable_backends() : cpu::supported_backends()) {
-    names.emplace_back(backend->name);
+// For each back end of this build, best first: its name, then why it cannot serve, or nothing.
+std::vector<std::string> cpu_backends() {
+  std::vector<std::string> fields;
+  for (const cpu::Candidate& candidate : cpu::candidates()) {
+    fields.insert(fields.end(), {candidate.backend.name, candidate.objection});
   }
-  return names;
+  return fields;
 }
 
 // Selects a back end if a name is given, and returns the name of the one that serves.
@@ -30,9 +29,13 @@ bool register_library() noexcept {
   library.add_shared_operators();
   library.implement("_causal_conv", TORCH_BOX(&causal_conv));
   library.implement("_window_attention", TORCH_BOX(&window_attention));
+  library.define(
+      "_quantize_stochastic(Tensor w, int convrot_groupsize, int scale_groupsize, bool per_tensor, "
+      "int seed) -> (Tensor, Tensor)");
+  library.implement("_quantize_stochastic", TORCH_BOX(&quantize_stochastic));
   library.define(kGatedLayersSchema);
   library.implement("_gated_layers", TORCH_BOX(&gated_layers));
-  library.add_control("_cpu_backends", "(bool usable) -> str[]", TORCH_BOX(&cpu_backends));
+  library.add_control("_cpu_backends", "() -> str[]", TORCH_BOX(&cpu_backends));
   library.add_control("_cpu_backend", "(str? name=None) -> str", TORCH_BOX(&cpu_backend));
   return true;
 }

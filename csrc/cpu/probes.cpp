@@ -2,6 +2,7 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include <array>
 #include <atomic>
 
 #include "cpu/dispatch.h"
@@ -56,10 +57,10 @@ py::dict plan(const std::string& name, int64_t m, int64_t n, int64_t k, int64_t 
   if (m < 1 || n < 1 || k < 1) throw py::value_error("M, N and K must be at least 1");
   const cpu::Plan plan = cpu::plan_linear(find(name), {m, n, k}, threads);
   using py::literals::operator""_a;
-  return py::dict("form"_a = plan.form == cpu::Form::kDot ? "dot" : "panel",
-                  "workers"_a = plan.workers, "slab_tokens"_a = plan.slab_tokens,
-                  "batch_tokens"_a = plan.batch_tokens, "task_rows"_a = plan.task_rows,
-                  "task_batches"_a = plan.task_batches);
+  constexpr std::array<const char*, 3> kForms = {"dot", "panel", "packed"};
+  return py::dict("form"_a = kForms.at(static_cast<size_t>(plan.form)), "workers"_a = plan.workers,
+                  "slab_tokens"_a = plan.slab_tokens, "batch_tokens"_a = plan.batch_tokens,
+                  "task_rows"_a = plan.task_rows);
 }
 
 }  // namespace

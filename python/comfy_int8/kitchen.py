@@ -69,12 +69,39 @@ def _embedding(q: Tensor, scale: Tensor, indices: Tensor, **given: Any) -> Tenso
     return _dequantize(q.index_select(0, rows), scale, **given).view(*indices.shape, q.shape[1])
 
 
-def _quantize(weight: Tensor, group_size: int, **_: Any) -> tuple[Tensor, Tensor]:
-    return torch.ops.int8.quantize(weight, group_size)
+def _quantize(
+    weight: Tensor,
+    group_size: int,
+    stochastic_rounding: int | None = 0,
+    per_tensor: bool = False,
+    **_: Any,
+) -> tuple[Tensor, Tensor]:
+    """After a LoRA, ComfyUI asks for stochastic rounding, or small changes would be rounded away."""
+    if (stochastic_rounding or 0) > 0:
+        seed = (stochastic_rounding or 0) % (2**63 - 1) or 1
+        return torch.ops.int8._quantize_stochastic(weight.detach(), group_size, 0, per_tensor, seed)
+    return torch.ops.int8.quantize(weight, group_size, per_tensor=per_tensor)
+
+
+def _quantize_rows(
+    x: Tensor, stochastic_rounding: int | None = 0, **_: Any
+) -> tuple[Tensor, Tensor]:
+    return _quantize(x, 0, stochastic_rounding)
+
+
+def _quantize_tensor(
+    x: Tensor, scale: object = None, stochastic_rounding: int | None = 0, **_: Any
+) -> tuple[Tensor, Tensor]:
+    return _quantize(x, 0, stochastic_rounding, per_tensor=True)
 
 
 def _check_quantize(given: Arguments) -> None:
-    checks.check_quantize(given["weight"], given["group_size"])
+    w, scale = given["weight" if "weight" in given else "x"], given.get("scale")
+    if scale is not None and not (isinstance(scale, str) and scale == "recalculate"):
+        raise RuntimeError("a given scale is not supported")
+    if given.get("stochastic_rounding") and not w.is_cpu:
+        raise RuntimeError("stochastic rounding is supported only on the CPU")
+    checks.check_quantize(w, given.get("group_size", 0))
 
 
 # For each call: what serves it, what checks it, and the keywords that those two understand.
@@ -89,7 +116,13 @@ _CALLS: dict[str, tuple[Callable[..., Any], Callable[[Arguments], None], str]] =
     "dequantize_int8_simple_dtype": (_dequantize, _check_dequantize, _DEQUANTIZE_KEYS),
     "dequantize_int8_convrot_weight_dtype": (_dequantize, _check_dequantize, _DEQUANTIZE_KEYS),
     "dequantize_int8_embedding": (_embedding, _check_dequantize, _DEQUANTIZE_KEYS + " indices"),
-    "quantize_int8_convrot_weight": (_quantize, _check_quantize, "weight group_size"),
+    "quantize_int8_convrot_weight": (
+        _quantize,
+        _check_quantize,
+        "weight group_size stochastic_rounding",
+    ),
+    "quantize_int8_rowwise": (_quantize_rows, _check_quantize, "x stochastic_rounding"),
+    "quantize_int8_tensorwise": (_quantize_tensor, _check_quantize, "x scale stochastic_rounding"),
 }
 
 
@@ -124,8 +157,9 @@ def _objection(check: Callable[[Arguments], None], known: set[str], given: Argum
         check(given)
     except (RuntimeError, KeyError) as error:
         return str(error)
-    weight = given["weight" if "weight" in given else "q"]
-    return _cuda_objection(weight, given.get("x")) if weight.is_cuda else None
+    weight = next(given[key] for key in ("weight", "q", "x") if key in given)
+    x = given["x"] if "weight_scale" in given else None
+    return _cuda_objection(weight, x) if weight.is_cuda else None
 
 
 def register_kitchen_backend(enabled: bool = True) -> bool:

@@ -66,9 +66,9 @@ INSTANTIATE_TEST_SUITE_P(Cpu, EachBackend, ::testing::ValuesIn(supported_backend
                          [](const auto& test) { return test.param->name; });
 
 TEST(KnownAnswerTest, CatchesAWrongKernel) {
-  Backend broken = kPortable;
+  Backend broken = make_portable();
   broken.encode = [](const float* values, int64_t count, float scale, char* codes) {
-    kPortable.encode(values, count, scale, codes);
+    make_portable().encode(values, count, scale, codes);
     codes[100] = 0;
   };
   EXPECT_FALSE(passes_known_answer_test(broken));
@@ -78,7 +78,7 @@ TEST(Dispatch, SelectsOnlyUsableBackends) {
   EXPECT_FALSE(select_backend("sse9"));
   EXPECT_EQ(active_backend(), usable_backends().front());
   EXPECT_TRUE(select_backend("portable"));
-  EXPECT_EQ(active_backend(), &kPortable);
+  EXPECT_STREQ(active_backend()->name, "portable");
 }
 
 }  // namespace

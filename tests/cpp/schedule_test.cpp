@@ -30,13 +30,13 @@ TEST(Plan, LargeLayersKeepManyCoresBusy) {
       const Plan plan = plan_linear(*backend, {m, 4096, 4096}, 32);
       const int64_t batches = plan.slab_tokens / plan.batch_tokens;
       EXPECT_EQ(plan.workers, 32);
-      EXPECT_GE(plan.row_tasks(4096) * ceil_div(batches, plan.task_batches), 4 * 32);
+      EXPECT_GE(plan.row_tasks(4096) * batches, 4 * 32);
     }
   }
 }
 
 TEST(Plan, ASmallLayerWakesNoThread) {
-  EXPECT_EQ(plan_linear(kPortable, {1, 64, 256}, 32).workers, 1);
+  EXPECT_EQ(plan_linear(make_portable(), {1, 64, 256}, 32).workers, 1);
 }
 
 }  // namespace

@@ -1,6 +1,8 @@
 """Fair timing on a noisy machine, and the hardware's limits."""
 
-import importlib
+import importlib.util
+import itertools
+import math
 import platform
 import statistics
 import time
@@ -16,11 +18,14 @@ from ..ops import cpu_backend
 Job = Callable[[], object]
 
 
-def race(jobs: Mapping[str, Job], seconds: float, min_rounds: int = 5) -> dict[str, float]:
+def race(
+    jobs: Mapping[str, Job], seconds: float, min_rounds: int = 5, patience: float = math.inf
+) -> dict[str, float]:
     """The median seconds a call of each job.
 
     The jobs take turns, in bursts of a few milliseconds, so that a slow spell of the machine falls on
-    all alike. The race lasts about `seconds`, and at least `min_rounds` turns.
+    all alike. The race lasts about `seconds`, and at least `min_rounds` turns. A job leaves it
+    once its own turns have taken `patience` seconds.
     """
 
     def burst(job: Job, calls: int) -> float:
@@ -29,16 +34,25 @@ def race(jobs: Mapping[str, Job], seconds: float, min_rounds: int = 5) -> dict[s
             job()
         return (time.perf_counter() - start) / calls
 
-    calls = {}
+    calls, samples = {}, {}
     for name, job in jobs.items():
         job()
-        calls[name] = max(1, round(0.008 / burst(job, 1)))
-    samples: dict[str, list[float]] = {name: [] for name in jobs}
+        samples[name] = [burst(job, 1)]
+        calls[name] = max(1, round(0.008 / samples[name][0]))
     end = time.perf_counter() + seconds
-    while min(map(len, samples.values())) < min_rounds or time.perf_counter() < end:
-        for name, job in jobs.items():
-            samples[name].append(burst(job, calls[name]))
+    for turn in itertools.count(1):
+        racing = [name for name in jobs if sum(samples[name]) * calls[name] < patience]
+        if not racing or (turn >= min_rounds and time.perf_counter() > end):
+            break
+        for name in racing:
+            samples[name].append(burst(jobs[name], calls[name]))
     return {name: statistics.median(times) for name, times in samples.items()}
+
+
+def has_probes() -> bool:
+    return (
+        cpu_backend() != "torch" and importlib.util.find_spec(".._probes", __package__) is not None
+    )
 
 
 def _probes() -> Any:

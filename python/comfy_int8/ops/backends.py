@@ -44,11 +44,14 @@ def cuda_is_wanted() -> bool:
     )
 
 
+def cpu_objections() -> dict[str, str]:
+    """Each CPU back end of the library, best first, with the reason why it cannot serve, if any."""
+    fields = torch.ops.int8._cpu_backends() if hasattr(torch.ops.int8, "_cpu_backends") else []
+    return dict(zip(fields[::2], fields[1::2], strict=True))
+
+
 def _native_names() -> list[str]:
-    if not hasattr(torch.ops.int8, "_cpu_backends"):
-        return []
-    names: list[str] = torch.ops.int8._cpu_backends(True)
-    return names
+    return [name for name, objection in cpu_objections().items() if not objection]
 
 
 def cpu_backend() -> str:
@@ -70,8 +73,9 @@ def select_backend(name: str) -> None:
     if name in (backends()[0], cpu_backend()):
         return
     if name not in _native_names():
+        why = f" ({cpu_objections()[name]})" if name in cpu_objections() else ""
         raise ValueError(
-            f"cannot switch to the back end {name!r}; those usable here are {', '.join(backends())}"
+            f"cannot switch to the back end {name!r}{why}; those usable here are {', '.join(backends())}"
             f" ({FALLBACK} only through COMFY_INT8_BACKEND)"
         )
     torch.ops.int8._cpu_backend(name)
@@ -104,12 +108,9 @@ def load_native() -> None:
     forced = _forced()
     if forced != FALLBACK and not hasattr(torch.ops.int8, "linear") and (why := _load_library()):
         logger.warning("comfy-int8 runs on its slower PyTorch fallback: %s", why)
-    if hasattr(torch.ops.int8, "_cpu_backends"):
-        for name in torch.ops.int8._cpu_backends(False):
-            if name not in _native_names():
-                logger.warning(
-                    "The %s back end failed its known-answer test; %s serves", name, cpu_backend()
-                )
+    for name, objection in cpu_objections().items():
+        if "known-answer" in objection:
+            logger.warning("The %s back end %s; %s serves", name, objection, cpu_backend())
     if forced:
         try:
             select_backend(forced)

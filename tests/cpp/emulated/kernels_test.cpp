@@ -30,7 +30,10 @@ class Emulated : public ::testing::Test {
               return memory.begin();
             }};
   }
-  static cpu::Context host() { return {cpu::kPortable, {}}; }
+  static cpu::Context host() {
+    static const cpu::Backend portable = cpu::make_portable();
+    return {portable, {}};
+  }
 
   // Random values of a float dtype, `offset` elements off alignment.
   Matrix random(int64_t rows, int64_t columns, DType dtype, int64_t offset = 0) {
