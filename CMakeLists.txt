@@ -5,6 +5,7 @@ option(INT8_TORCH "Build the operator library, which needs torch 2.10 or later" 
 option(INT8_CUDA "Build the CUDA library, which needs nvcc and CUTLASS's headers" OFF)
 set(INT8_CUDA_ARCHITECTURES "75-real;80-real;86-real;89-real;90a-real;100-real;120"
     CACHE STRING "Every card from Turing on, and PTX for later ones")
+option(INT8_PROBES "Build the benchmarks' probes, if pybind11 and Python's headers are there" ON)
 option(INT8_TESTS "Build the kernels' own tests" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -24,9 +25,9 @@ find_package(Python REQUIRED COMPONENTS Interpreter OPTIONAL_COMPONENTS Developm
 # The folder of an installed package, found without importing it; empty if there is none.
 function(find_python_package name result)
   execute_process(
-    COMMAND ${Python_EXECUTABLE} -c
+    COMMAND ${Python_EXECUTABLE} -X utf8 -c
             "import importlib.util as u; print(*u.find_spec('${name}').submodule_search_locations)"
-    OUTPUT_VARIABLE folder OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+    OUTPUT_VARIABLE folder OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET ENCODING UTF-8)
   file(TO_CMAKE_PATH "${folder}" folder)
   set(${result} "${folder}" PARENT_SCOPE)
 endfunction()
@@ -34,8 +35,16 @@ endfunction()
 add_library(int8_core INTERFACE)
 target_include_directories(int8_core INTERFACE ${PROJECT_SOURCE_DIR})
 # Back ends agree bit for bit only if the compiler fuses no multiply and add by itself.
+set(arithmetic -ffp-contract=off -fno-math-errno)
+if(MSVC)
+  if(NOT CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+    message(FATAL_ERROR "On Windows the kernels need clang-cl, which Visual Studio's installer offers")
+  endif()
+  list(TRANSFORM arithmetic PREPEND /clang:)
+  target_compile_definitions(int8_core INTERFACE NOMINMAX)
+endif()
 target_compile_options(int8_core INTERFACE
-  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-ffp-contract=off;-fno-math-errno>"
+  "$<$<COMPILE_LANGUAGE:CXX>:$<IF:$<BOOL:${MSVC}>,/W3,-Wall>;-Wextra;${arithmetic}>"
   "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;--expt-relaxed-constexpr>")
 
 add_subdirectory(cpu)

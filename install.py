@@ -13,18 +13,26 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
 BUILD = ROOT / "build" / "native"
+# pip puts CMake and Ninja beside this Python, which need not be on the PATH.
+PATH = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
+COMPILERS = ("clang-cl",) if sys.platform == "win32" else ("c++", "g++", "clang++")
 
 
-def build(options: list[str]) -> None:
-    """`options` go to CMake. Raises if a tool is missing or fails."""
-    # pip puts CMake and Ninja beside this Python, which need not be on the PATH.
-    path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
-    cmake = shutil.which("cmake", path=path)
+def holds(condition: str) -> bool:
+    """Asks a new process, in which a library that does not suit this system can do no harm."""
+    code = f"import sys; sys.path[:0] = sys.argv[1:]; import torch, comfy_int8; exit(not ({condition}))"
+    command = [sys.executable, "-c", code, str(ROOT / "python")]
+    return subprocess.run(command, capture_output=True, check=False).returncode == 0
+
+
+def build(compiler: str, options: list[str]) -> None:
+    """Raises if a tool is missing or fails."""
+    cmake = shutil.which("cmake", path=PATH)
     if cmake is None:
         raise FileNotFoundError(
             f"CMake is missing; run {sys.executable} -m pip install cmake ninja"
         )
-    ninja = ["-G", "Ninja"] if shutil.which("ninja", path=path) else []
+    ninja = ["-G", "Ninja"] if shutil.which("ninja", path=PATH) else []
     staged = BUILD / "staged"
     python = f"-DPython_EXECUTABLE={sys.executable}"
     for arguments in (
@@ -32,19 +40,36 @@ def build(options: list[str]) -> None:
         ["--build", str(BUILD), "--parallel", str(os.cpu_count() or 1)],
         ["--install", str(BUILD), "--prefix", str(staged)],
     ):
-        subprocess.run([cmake, *arguments], check=True, env={**os.environ, "PATH": path})
+        subprocess.run(
+            [cmake, *arguments], check=True, env={**os.environ, "PATH": PATH, "CXX": compiler}
+        )
     # A rename leaves the old file whole for any ComfyUI that has it loaded.
     for file in (staged / "comfy_int8").iterdir():
         file.replace(ROOT / "python" / "comfy_int8" / file.name)
 
 
+def install(options: list[str]) -> str:
+    """Returns the outcome. The pack works without the library, so lacking the means is no failure."""
+    if not options and not BUILD.exists() and holds("len(comfy_int8.backends()) > 1"):
+        return "the native library came built."
+    compiler = os.environ.get("CXX") or next(
+        (name for name in COMPILERS if shutil.which(name, path=PATH)), None
+    )
+    fallback = "Until then, everything runs on the slower PyTorch fallback."
+    if not options and compiler is None:
+        return f"there is no {' or '.join(COMPILERS)}; install GCC or Clang, and run this again. {fallback}"
+    if not options and holds("torch.__version__ < '2.10.0.dev0'"):
+        return f"the native library needs torch 2.10 or later; update it, and run this again. {fallback}"
+    build(compiler or COMPILERS[0], options)
+    return "the native library is built."
+
+
 if __name__ == "__main__":
     try:
-        build(sys.argv[1:])
+        print(f"comfy-int8: {install(sys.argv[1:])}")
     except (OSError, subprocess.CalledProcessError) as error:
         sys.exit(
             f"comfy-int8 could not build its native library: {error}\n"
             "It needs GCC or Clang, and torch 2.10 or later. Until it is built, "
             "everything runs on the slower PyTorch fallback."
         )
-    print("comfy-int8: the native library is built.")

@@ -1,7 +1,8 @@
 add_library(int8_cpu STATIC
   attention.cpp conv.cpp dispatch.cpp known_answer.cpp linear.cpp plan.cpp quantize.cpp scratch.cpp
-  slab.cpp isa/portable.cpp)
-target_link_libraries(int8_cpu PUBLIC int8_core)
+  slab.cpp threads.cpp isa/portable.cpp)
+find_package(Threads REQUIRED)
+target_link_libraries(int8_cpu PUBLIC int8_core Threads::Threads)
 
 # Only an instruction set's own file gets its flags.
 function(add_isa name)

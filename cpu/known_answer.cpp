@@ -59,7 +59,7 @@ bool passes_known_answer_test(const Backend& backend) {
   };
   // One M for each form.
   const Matrix codes = matrix(weights, DType::kInt8, kK);
-  return passes(1, codes) && passes(3, codes) && passes(35, codes) && passes(kM, codes) &&
+  return passes(1, codes) && passes(3, codes) && passes(19, codes) && passes(kM, codes) &&
          passes(3, matrix(float_weights, DType::kFloat32, kK));
 }
 

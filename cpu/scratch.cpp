@@ -1,32 +1,27 @@
 #include "cpu/scratch.h"
 
 namespace int8::cpu {
-namespace {
 
-struct alignas(64) Line {
-  char bytes[64];
-};
+constexpr size_t kMaxKeptBytes = size_t{32} << 20U;
 
-constexpr size_t kMaxKeptBytes = size_t{16} << 20U;
-
-std::vector<std::vector<Line>>& buffers() {
-  thread_local std::vector<std::vector<Line>> kept;
+Scratch::Buffers& Scratch::of_this_thread() {
+  thread_local Buffers kept;
   return kept;
 }
 
-}  // namespace
-
 void* Scratch::take(int64_t bytes) {
-  auto& kept = buffers();
-  if (taken_ == kept.size()) kept.emplace_back();
-  std::vector<Line>& buffer = kept[taken_++];
+  if (taken_ == kept_.size()) kept_.emplace_back();
+  std::vector<Line>& buffer = kept_[taken_++];
   const size_t lines = bytes / sizeof(Line) + 1;
   if (buffer.size() < lines) buffer = std::vector<Line>(lines);
+#ifdef INT8_SANITIZED
+  buffer = std::vector<Line>(ceil_div(bytes, sizeof(Line)));  // so that nothing past it goes unseen
+#endif
   return buffer.data();
 }
 
 Scratch::~Scratch() {
-  for (std::vector<Line>& buffer : buffers()) {
+  for (std::vector<Line>& buffer : kept_) {
     if (buffer.size() * sizeof(Line) > kMaxKeptBytes) buffer = std::vector<Line>();
   }
 }

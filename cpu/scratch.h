@@ -39,8 +39,15 @@ class Scratch {
   }
 
  private:
+  struct alignas(64) Line {
+    char bytes[64];
+  };
+  using Buffers = std::vector<std::vector<Line>>;
+
+  static Buffers& of_this_thread();
   void* take(int64_t bytes);
 
+  Buffers& kept_ = of_this_thread();
   size_t taken_ = 0;
 };
 

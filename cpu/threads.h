@@ -22,6 +22,9 @@ struct ThreadPool {
   }
 };
 
+// A ThreadPool::run that needs no pool.
+void run_on_new_threads(int64_t count, ThreadPool::Job job, void* context);
+
 // Calls body(task, worker) once for each task. The body must not throw.
 //
 // Each worker starts on a run of consecutive tasks, so that its reads stay sequential, and then

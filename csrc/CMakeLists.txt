@@ -20,7 +20,8 @@ add_library(operators OBJECT checks.cpp operators.cpp registration.cpp tensors.c
 target_include_directories(operators PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(operators PUBLIC int8_core stable_torch)
 
-add_library(comfy_int8_cpu SHARED cpu/conv.cpp cpu/gated_layers.cpp cpu/library.cpp cpu/windows.cpp)
+add_library(comfy_int8_cpu SHARED
+  cpu/context.cpp cpu/conv.cpp cpu/gated_layers.cpp cpu/library.cpp cpu/windows.cpp)
 target_link_libraries(comfy_int8_cpu PRIVATE operators int8_cpu)
 install(TARGETS comfy_int8_cpu LIBRARY DESTINATION comfy_int8 RUNTIME DESTINATION comfy_int8)
 
@@ -31,9 +32,9 @@ if(TARGET int8_cuda)
 endif()
 
 find_python_package(pybind11 pybind11_ROOT)
-if(Python_Development.Module_FOUND AND pybind11_ROOT)
+if(INT8_PROBES AND Python_Development.Module_FOUND AND pybind11_ROOT)
   find_package(pybind11 CONFIG REQUIRED)
-  pybind11_add_module(_probes NO_EXTRAS cpu/probes.cpp)
+  pybind11_add_module(_probes NO_EXTRAS cpu/context.cpp cpu/probes.cpp)
   target_link_libraries(_probes PRIVATE int8_cpu stable_torch)
   install(TARGETS _probes LIBRARY DESTINATION comfy_int8)
 else()

@@ -6,6 +6,8 @@
 namespace int8 {
 namespace {
 
+using Tensors = torch::headeronly::HeaderOnlyArrayRef<Tensor>;
+
 Matrix optional_rows(Inputs& inputs, std::string_view name, const OptionalTensor& tensor,
                      const Tensor& first, Sizes shape) {
   if (!tensor) return {};
@@ -14,9 +16,8 @@ Matrix optional_rows(Inputs& inputs, std::string_view name, const OptionalTensor
   return inputs.rows(*tensor);
 }
 
-std::vector<Weight> checked_weights(Inputs& inputs, const Tensor& x,
-                                    const std::vector<Tensor>& weights,
-                                    const std::vector<Tensor>& scales) {
+std::vector<Weight> checked_weights(Inputs& inputs, const Tensor& x, Tensors weights,
+                                    Tensors scales) {
   STD_TORCH_CHECK(
       !weights.empty() && (scales.empty() || scales.size() == weights.size()),
       "weight_scales must be empty or as long as weights, which must not be empty, got ",
@@ -42,23 +43,11 @@ std::vector<Weight> checked_weights(Inputs& inputs, const Tensor& x,
   return checked;
 }
 
-}  // namespace
-
-Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& weight_scale,
-              const OptionalTensor& bias, int64_t convrot_groupsize,
-              const OptionalTensor& norm_weight, const OptionalTensor& residual,
-              const OptionalTensor& residual_scale, std::optional<ScalarType> out_dtype,
-              const std::optional<std::string>& input_act, double norm_eps) {
-  return multi_linear(x, {weight}, {weight_scale}, bias, convrot_groupsize, norm_weight, residual,
-                      residual_scale, out_dtype, input_act, norm_eps);
-}
-
-Tensor multi_linear(const Tensor& x, const std::vector<Tensor>& weights,
-                    const std::vector<Tensor>& weight_scales, const OptionalTensor& bias,
-                    int64_t convrot_groupsize, const OptionalTensor& norm_weight,
-                    const OptionalTensor& residual, const OptionalTensor& residual_scale,
-                    std::optional<ScalarType> out_dtype,
-                    const std::optional<std::string>& input_act, double norm_eps) {
+Tensor product(const Tensor& x, Tensors weights, Tensors weight_scales, const OptionalTensor& bias,
+               int64_t convrot_groupsize, const OptionalTensor& norm_weight,
+               const OptionalTensor& residual, const OptionalTensor& residual_scale,
+               std::optional<ScalarType> out_dtype, const std::optional<std::string>& input_act,
+               double norm_eps) {
   Inputs inputs;
   Linear problem;
   check_float("x", x, x);
@@ -94,6 +83,27 @@ Tensor multi_linear(const Tensor& x, const std::vector<Tensor>& weights,
   problem.epilogue.y = output_rows(y);
   device::linear(x, problem);
   return y;
+}
+
+}  // namespace
+
+Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& weight_scale,
+              const OptionalTensor& bias, int64_t convrot_groupsize,
+              const OptionalTensor& norm_weight, const OptionalTensor& residual,
+              const OptionalTensor& residual_scale, std::optional<ScalarType> out_dtype,
+              const std::optional<std::string>& input_act, double norm_eps) {
+  return product(x, Tensors(&weight, 1), Tensors(&weight_scale, 1), bias, convrot_groupsize,
+                 norm_weight, residual, residual_scale, out_dtype, input_act, norm_eps);
+}
+
+Tensor multi_linear(const Tensor& x, const std::vector<Tensor>& weights,
+                    const std::vector<Tensor>& weight_scales, const OptionalTensor& bias,
+                    int64_t convrot_groupsize, const OptionalTensor& norm_weight,
+                    const OptionalTensor& residual, const OptionalTensor& residual_scale,
+                    std::optional<ScalarType> out_dtype,
+                    const std::optional<std::string>& input_act, double norm_eps) {
+  return product(x, weights, weight_scales, bias, convrot_groupsize, norm_weight, residual,
+                 residual_scale, out_dtype, input_act, norm_eps);
 }
 
 std::tuple<Tensor, Tensor> quantize(const Tensor& w, int64_t convrot_groupsize,

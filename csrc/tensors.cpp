@@ -37,11 +37,12 @@ std::optional<int64_t> row_stride(Sizes sizes, Sizes strides) {
   return stride.value_or(sizes.back());
 }
 
+constexpr int64_t kHugePage = 2 << 20;
+
 // A large result lands on fresh pages, and faulting them in 4 KB at a time can take longer than
 // computing it.
 void prefer_huge_pages([[maybe_unused]] char* data, [[maybe_unused]] int64_t bytes) {
 #ifdef __linux__
-  constexpr int64_t kHugePage = 2 << 20;
   const auto skip = static_cast<int64_t>(-reinterpret_cast<uintptr_t>(data) % kHugePage);
   const int64_t length = (bytes - skip) / kHugePage * kHugePage;
   if (length >= 2 * kHugePage) madvise(data + skip, length, MADV_HUGEPAGE);
@@ -89,9 +90,10 @@ Tensor allocate(const Tensor& like, Sizes sizes, ScalarType dtype) {
   STD_TORCH_CHECK(error == AOTI_TORCH_SUCCESS, on_cpu ? "CPU" : "CUDA",
                   " out of memory. Tried to allocate ", describe(sizes), " of ", describe(dtype));
   Tensor tensor(handle);
-  if (on_cpu)
-    prefer_huge_pages(static_cast<char*>(tensor.mutable_data_ptr()),
-                      tensor.numel() * element_bytes(kernel_dtype(dtype)));
+  const int64_t bytes =
+      sizes.empty() ? 0 : sizes[0] * strides[0] * element_bytes(kernel_dtype(dtype));
+  if (on_cpu && bytes > kHugePage && tensor.numel() > 0)
+    prefer_huge_pages(static_cast<char*>(tensor.mutable_data_ptr()), bytes);
   return tensor;
 }
 
@@ -123,10 +125,10 @@ const Tensor& Inputs::copy(const Tensor& tensor, ScalarType dtype) {
 Weight Inputs::weight(const Tensor& values, const Tensor* scale, int64_t groups) {
   Weight weight = {rows(values), {}, values.size(0), values.size(1), groups};
   if (scale != nullptr) {
-    const Tensor wide =
+    const Tensor& wide =
         scale->scalar_type() == ScalarType::Float ? *scale : copy(*scale, ScalarType::Float);
-    weight.scale = {static_cast<const char*>(dense(wide)), DType::kFloat32,
-                    wide.numel() == 1 ? 0 : groups * 4};
+    const int64_t row_bytes = wide.numel() == 1 ? 0 : groups * 4;
+    weight.scale = {static_cast<const char*>(dense(wide)), DType::kFloat32, row_bytes};
   }
   return weight;
 }

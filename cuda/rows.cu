@@ -94,7 +94,7 @@ INT8_KERNEL void quantize_weight(QuantizeWeight a) {
   const auto [row, at] = own_chunk(q.k);
   if (row >= q.n) return;
   Run v;
-  source_values(a.source, row, at, 1, v);
+  source_values(a.source, row, at, {}, v);
   const int64_t place = q.per_tensor ? 0 : row * q.groups + at / (q.k / q.groups);
   if constexpr (Encode) {
     if (at < q.k)

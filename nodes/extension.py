@@ -6,7 +6,7 @@ import os
 from comfy_api.latest import ComfyExtension, io
 
 from ..python.comfy_int8 import backends, register_kitchen_backend
-from . import host, loader, quantize, sam3d, same_s, speak, voices
+from . import doctor, host, loader, quantize, sam3d, same_s, speak, voices
 
 logger = logging.getLogger("comfy_int8")
 
@@ -41,4 +41,5 @@ class Int8Extension(ComfyExtension):
             *sam3d.NODES,
             *same_s.NODES,
             quantize.Int8QuantizeCheckpoint,
+            doctor.Int8Doctor,
         ]

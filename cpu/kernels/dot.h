@@ -38,7 +38,8 @@ INT8_INLINE void for_each_tile(const WeightRows& rows, const Tokens& tokens,
   const int64_t per_pass = ceil_div(tokens.count, passes);
   const int64_t step = ceil_div(64, passes);
   const int64_t stripe = rows.stripe;
-  const int64_t ahead = greater(kLookaheadBytes, passes == 1 ? 0 : rows.weight->values.row_bytes);
+  const int64_t row_bytes = rows.weight->values.row_bytes;
+  const int64_t ahead = greater(kLookaheadBytes, passes == 1 ? 0 : row_bytes);
   alignas(64) TileResults<T> results[kLanes];
   for (int64_t first = rows.begin; first < rows.end; first += kBlockRows) {
     const auto block = [&](int64_t i) {
@@ -47,11 +48,13 @@ INT8_INLINE void for_each_tile(const WeightRows& rows, const Tokens& tokens,
     const Block<V> blocks[kStripes] = {block(0), block(1), block(2), block(3)};
     const int64_t count = blocks[0].count();
     for (const Block<V>& one : blocks) one.prefetch_vectors(epilogue);
+    TileRows from = {
+        {blocks[0].row(0), blocks[1].row(0), blocks[2].row(0), blocks[3].row(0)}, 0, step};
     for (int64_t row = 0; row < count; ++row) {
-      TileRows from = {
-          {blocks[0].row(row), blocks[1].row(row), blocks[2].row(row), blocks[3].row(row)},
-          ahead,
-          step};
+      from.ahead = ahead;
+      INT8_UNROLL
+      for (int i = 0; i < kStripes; ++i)
+        from.rows[i] += row > 0 && row < blocks[i].count() ? row_bytes : 0;
       for (int64_t token = 0; token < tokens.count; token += per_pass) {
         with_constant<MaxTokens>(lesser(per_pass, tokens.count - token),
                                  [&](auto size) INT8_INLINE_LAMBDA {

@@ -17,7 +17,7 @@ struct Spill {
 };
 static_assert(sizeof(Spill) == kSpillBytes * 4);
 
-// Sets offsets[token][group] to what the weights' 128 adds to each sum, and lists the spills.
+// Sets offsets[token][group] to minus what the weights' 128 adds to each sum, and lists the spills.
 template <class Isa>
 void prepare_packed(char* codes, int64_t row_bytes, int64_t count, int64_t k, int64_t groups,
                     int32_t* offsets, char* spills) {
@@ -34,7 +34,7 @@ void prepare_packed(char* codes, int64_t row_bytes, int64_t count, int64_t k, in
     if (at < run) acc[1] = Isa::unsigned_add(none, plus_128, Isa::load_first(from + at, run - at));
     int32_t out[4];
     Isa::sum_four(acc, 0, out);
-    offsets[i] = out[0] + out[1];
+    offsets[i] = -(out[0] + out[1]);
   }
   if constexpr (Isa::kSaturates) {
     const auto append = [&](Spill spill) {
@@ -79,7 +79,7 @@ INT8_INLINE void packed_sums(PackedTile& tile, int64_t group, int64_t begin, int
   INT8_UNROLL
   for (int t = 0; t < T; ++t) {
     codes[t] = tile.codes + t * tile.row_bytes;
-    const auto start = Isa::sums_of(-tile.offsets[t * tile.groups + group]);
+    const auto start = Isa::sums_of(tile.offsets[t * tile.groups + group]);
     INT8_UNROLL
     for (int v = 0; v < kVectors; ++v) acc[t][v] = start;
   }
@@ -135,10 +135,13 @@ INT8_NOINLINE void packed_tile(PackedTile& shared, int64_t run, const float* sca
   constexpr int kRows = Isa::kPackedRows;
   constexpr int kVectors = kRows * 4 / Isa::kBytes;
   PackedTile tile = shared;
-  if (Grouped) std::memset(totals, 0, T * sizeof *totals);
+  INT8_UNROLL
+  for (int64_t i = 0; Grouped && i < int64_t{T} * kRows; i += kLanes)
+    V::splat(0).store(totals[i / kRows] + i % kRows);
   for (int64_t group = 0; group < (Grouped ? tile.groups : 1); ++group, scales += kRows) {
     typename Isa::Sums acc[T][kVectors];
     packed_sums<Isa, T>(tile, group, group * run, (group + 1) * run, acc);
+    INT8_REREAD(totals);  // or GCC keeps a second copy of them on the stack
     alignas(64) int32_t sums[T][kRows];
     INT8_UNROLL
     for (int i = 0; i < T * kVectors; ++i) {

@@ -1,20 +1,17 @@
-// Compiler hints for the kernels.
+// Compiler hints for the kernels, which need GCC or Clang.
 #pragma once
 
-#ifdef __GNUC__
+#ifdef INT8_SANITIZED  // instrumented and unrolled, they would take many minutes to compile
+#define INT8_INLINE inline
+#define INT8_INLINE_LAMBDA
+#define INT8_UNROLL
+#else
 #define INT8_INLINE inline __attribute__((always_inline))
 #define INT8_INLINE_LAMBDA __attribute__((always_inline))
-#define INT8_NOINLINE __attribute__((noinline))
 #define INT8_UNROLL _Pragma("GCC unroll 32")
+#endif
+#define INT8_NOINLINE __attribute__((noinline))
 #define INT8_KEEP_LOOP _Pragma("GCC unroll 1")  // so that it is vectorised
 #define INT8_PREFETCH(pointer) __builtin_prefetch(pointer, 0, 3)
 #define INT8_PREFETCH_L2(pointer) __builtin_prefetch(pointer, 0, 2)
-#else
-#define INT8_INLINE inline
-#define INT8_INLINE_LAMBDA
-#define INT8_NOINLINE
-#define INT8_UNROLL
-#define INT8_KEEP_LOOP
-#define INT8_PREFETCH(pointer) static_cast<void>(pointer)
-#define INT8_PREFETCH_L2(pointer) static_cast<void>(pointer)
-#endif
+#define INT8_REREAD(pointer) asm volatile("" : "+r"(pointer))

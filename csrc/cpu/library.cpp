@@ -1,4 +1,5 @@
 // The CPU library: it defines `torch.ops.int8` when it is loaded, and serves it on the CPU.
+#include "cpu/dispatch.h"
 #include "csrc/cpu/context.h"
 #include "csrc/cpu/conv.h"
 #include "csrc/cpu/gated_layers.h"

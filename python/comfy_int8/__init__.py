@@ -1,6 +1,7 @@
 """Fast INT8 layers for PyTorch. Importing this package registers `torch.ops.int8`."""
 
 from .checkpoint import TensorWiseINT8Layout
+from .diagnosis import diagnose
 from .errors import CheckpointError
 from .kitchen import register_kitchen_backend
 from .models.breeze import BreezeTTS, Speaker, Speech, Voice
@@ -23,6 +24,7 @@ __all__ = [
     "TensorWiseINT8Layout",
     "Voice",
     "backends",
+    "diagnose",
     "load_model",
     "quantize_model",
     "register_kitchen_backend",

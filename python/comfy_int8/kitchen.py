@@ -1,6 +1,7 @@
 """Serves comfy-kitchen's INT8 calls, so that every INT8 model in ComfyUI runs on our kernels."""
 
 import math
+import sys
 from collections.abc import Callable, Mapping
 from types import SimpleNamespace
 from typing import Any
@@ -160,6 +161,11 @@ def _objection(check: Callable[[Arguments], None], known: set[str], given: Argum
     weight = next(given[key] for key in ("weight", "q", "x") if key in given)
     x = given["x"] if "weight_scale" in given else None
     return _cuda_objection(weight, x) if weight.is_cuda else None
+
+
+def serves_kitchen() -> bool:
+    registry = getattr(sys.modules.get("comfy_kitchen.registry"), "registry", None)
+    return registry is not None and registry.is_available(NAME)
 
 
 def register_kitchen_backend(enabled: bool = True) -> bool:

@@ -167,3 +167,9 @@ def test_a_shard_is_never_the_destination(index, capsys):
         == 1
     )
     assert "would overwrite" in capsys.readouterr().err
+
+
+def test_a_name_too_long_for_the_system(index):
+    index.write_text(index.read_text().replace("params_shard_1", "9" * 5000))
+    with pytest.raises(CheckpointError, match="cannot be read"):
+        open_checkpoint(index)

@@ -15,6 +15,8 @@ from pathlib import Path
 import pytest
 from helpers import ROOT
 
+from comfy_int8.checkpoint import Recipe, convert, open_checkpoint
+
 
 @pytest.fixture(scope="session")
 def comfyui():
@@ -25,8 +27,8 @@ def comfyui():
 
 
 class Server:
-    def __init__(self, base, port):
-        self.base, self.url = base, f"http://127.0.0.1:{port}"
+    def __init__(self, base, port, pid):
+        self.base, self.pid, self.url = base, pid, f"http://127.0.0.1:{port}"
 
     def log(self):
         return (self.base / "log.txt").read_text()
@@ -61,7 +63,7 @@ class Server:
 
 
 @pytest.fixture(scope="session")
-def start_server(comfyui, tiny_breeze, tmp_path_factory):
+def start_server(comfyui, tiny_breeze, tiny_sam3d, tiny_same_s, tmp_path_factory):
     @contextmanager
     def start(native=True, **environment):
         base = tmp_path_factory.mktemp("comfyui")
@@ -71,6 +73,13 @@ def start_server(comfyui, tiny_breeze, tmp_path_factory):
         )
         shutil.copytree(tiny_breeze, base / "models/breezetts2/tiny")
         shutil.copytree(tiny_breeze, base / "elsewhere/voices/extra")
+        for source, name in (
+            (tiny_sam3d, "sam3dobjects/slat_decoder_gs"),
+            (tiny_same_s, "vae/same-s"),
+        ):
+            convert(
+                open_checkpoint(source), base / f"models/{name}-int8-convrot.safetensors", Recipe()
+            )
         (base / "paths.yaml").write_text(
             f"other:\n  base_path: {base}/elsewhere\n  breezetts2: voices\n"
         )
@@ -84,7 +93,7 @@ def start_server(comfyui, tiny_breeze, tmp_path_factory):
                 command, cwd=comfyui[0], env=os.environ | environment, stdout=log, stderr=log
             )
         try:
-            server = Server(base, port)
+            server = Server(base, port, process.pid)
             server.wait_for(lambda: "To see the GUI" in server.log() or process.poll() is not None)
             assert process.poll() is None, server.log()
             yield server

@@ -1,6 +1,7 @@
 """Runs in ComfyUI's Python: makes a tiny Flux, converts it, and loads each file with stock code.
 
-Prints each kind of file's error against the float model, or the exception that refused it.
+Prints each kind of file's error against the float model, or the exception that refused it;
+and with a LoRA, how far our result is from stock's.
 """
 
 import json
@@ -45,12 +46,41 @@ def main():
         torch.randn(1, 768),
     )
 
-    def run(path):
-        with torch.inference_mode():
-            return comfy.sd.load_diffusion_model(str(path)).model.diffusion_model(*inputs)
+    lora = {}
+    for name, w in weights.items():
+        if "blocks" in name and w.dim() == 2:
+            layer = f"diffusion_model.{name.removesuffix('.weight')}"
+            lora[f"{layer}.lora_up.weight"] = torch.randn(len(w), 4) / 8
+            lora[f"{layer}.lora_down.weight"] = torch.randn(4, w.shape[1]) * w.shape[1] ** -0.5
+
+    @torch.inference_mode()
+    def run(path, offloaded=None):
+        patcher = comfy.sd.load_diffusion_model(str(path))
+        if offloaded is not None:
+            patcher, _ = comfy.sd.load_lora_for_models(patcher, None, lora, 1, 0)
+            patcher.patch_model(torch.device("cpu"), lowvram_model_memory=int(offloaded))
+            assert patcher.model.model_lowvram == offloaded
+        return patcher.model.diffusion_model(*inputs)
+
+    def distance(actual, expected):
+        return ((actual - expected).norm() / expected.norm()).item()
 
     def error(path):
-        return ((run(path) - expected).norm() / expected.norm()).item()
+        return distance(run(path), expected)
+
+    def with_lora(path, offloaded):
+        exact, found = run(source, False), {}
+        for ours in (False, True):
+            comfy_int8.register_kitchen_backend(ours)
+            with torch.profiler.profile() as profile:
+                found[ours] = run(path, offloaded)
+            assert any(event.name.startswith("int8::") for event in profile.events()) == ours
+        return {
+            "effect": distance(expected, exact),
+            "stock": distance(found[False], exact),
+            "ours": distance(found[True], exact),
+            "apart": distance(found[True], found[False]),
+        }
 
     results = {}
     for prefix in ("", "model.diffusion_model."):
@@ -73,6 +103,11 @@ def main():
                 except KeyError as refusal:
                     found = repr(refusal)
                 results.setdefault(kind, []).append(found)
+    results["lora"] = [
+        with_lora(folder / f"{kind}.safetensors", offloaded)
+        for kind in ("convrot", "rows")
+        for offloaded in (False, True)
+    ]
     print(json.dumps(results))
 
 

@@ -62,6 +62,8 @@ CALLS = {
     "embedding": lambda: kitchen.dequantize_int8_embedding(
         CODES, SCALE, torch.tensor([[3, 0, 3]]), 64, 0
     ),
+    "quantize rows": lambda: torch.mul(*kitchen.quantize_int8_rowwise(X[0])),
+    "quantize tensor": lambda: torch.mul(*kitchen.quantize_int8_tensorwise(X[0], "recalculate")),
     "quantize": lambda: torch.mul(*kitchen.quantize_int8_convrot_weight(X[0], 64)),
 }
 
@@ -130,3 +132,23 @@ def test_cuda_calls_are_taken_only_by_families_that_won_on_a_card(monkeypatch, w
         assert (
             registry.validate_backend_for_call("comfy_int8", "int8_linear", call).success == taken
         )
+
+
+@pytest.mark.parametrize(
+    "form", [{}, {"per_channel": True}, {"per_channel": True, "convrot": True}], ids=str
+)
+def test_requantising_keeps_a_lora_that_is_smaller_than_a_step(form):
+    layout = kitchen.tensor.TensorWiseINT8Layout
+    w = layout.dequantize(*layout.quantize(torch.randn(512, 512), **form))
+    lora = torch.randn(512, 1) @ torch.randn(1, 512) * 0.002
+
+    def merged(seed):
+        codes, ours = served(lambda: layout.quantize(w + lora, "recalculate", seed, **form))
+        assert ours
+        assert codes[0].min() >= -127
+        return layout.dequantize(*codes)
+
+    kept = ((merged(7) - w) * lora).sum() / lora.square().sum()
+    assert 0.95 < kept < 1.05
+    assert torch.equal(merged(7), merged(7))
+    assert not torch.equal(merged(7), merged(8))

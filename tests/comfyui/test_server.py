@@ -8,42 +8,11 @@ import torch
 from helpers import ROOT, assert_same
 from hub import stand_in_hub
 from safetensors.torch import load_file
+from workflows import INT8, SAMPLING, failure, node, speaking
 
 from comfy_int8 import Speaker, Voice
 from comfy_int8.models.breeze.download import FOLDER, WEIGHTS
 from comfy_int8.speech.clips import read_clip
-
-INT8 = "model-int8-convrot.safetensors"
-SAMPLING = {
-    "seed": 7,
-    "temperature": 0.9,
-    "top_k": 5,
-    "top_p": 1.0,
-    "repetition_penalty": 1.0,
-    "max_chars": 600,
-}
-
-
-def node(kind, **inputs):
-    return {"class_type": kind, "inputs": inputs}
-
-
-def speaking(weights=f"tiny/{INT8}", download=False, **changes):
-    options = {
-        "text": "Hello there.",
-        "instruction": "A calm voice.",
-        "cfg_scale": 0,
-        "max_frames": 6,
-    }
-    return {
-        "load": node("Int8BreezeLoader", weights=weights, precision="stored", download=download),
-        "speak": node("Int8BreezeSpeak", model=["load", 0], **options | SAMPLING | changes),
-        "save": node("SaveAudio", audio=["speak", 0], filename_prefix="speech"),
-    }
-
-
-def failure(server, workflow):
-    return server.result(server.submit(workflow))["status"]["messages"][-1][1]["exception_message"]
 
 
 def saved_audio(server, workflow):

@@ -10,3 +10,8 @@ def test_stock_comfyui_reads_each_kind_of_file_correctly_or_refuses_it(comfyui, 
     results = json.loads(done.stdout.splitlines()[-1])
     assert [0 < error < 0.03 for error in results["convrot"] + results["rows"]] == [True] * 8
     assert ["int8_groupwise" in refusal for refusal in results["groups"]] == [True] * 4
+    for lora in results["lora"]:
+        assert lora["effect"] > 5 * lora["stock"]
+        assert lora["ours"] < 1.2 * lora["stock"]
+        assert lora["apart"] < 1.5 * lora["stock"]  # two independent noises are 1.41 apart
+    print(results["lora"])

@@ -5,8 +5,15 @@ FetchContent_Declare(GTest
 set(INSTALL_GTEST OFF)
 FetchContent_MakeAvailable(GTest)
 
-add_executable(kernel_tests linear_test.cpp schedule_test.cpp)
-target_link_libraries(kernel_tests PRIVATE int8_cpu GTest::gtest_main)
+# The AMX back end's own source, over a model of the tile instructions.
+add_library(modelled_amx OBJECT ${PROJECT_SOURCE_DIR}/cpu/isa/amx.cpp)
+target_include_directories(modelled_amx BEFORE PRIVATE modelled)
+target_compile_definitions(modelled_amx PRIVATE INT8_ISA=modelled with_amx=with_modelled_amx)
+target_link_libraries(modelled_amx PRIVATE int8_core)
+
+add_executable(kernel_tests dispatch_test.cpp float_test.cpp linear_test.cpp schedule_test.cpp)
+target_compile_options(kernel_tests PRIVATE -O1)
+target_link_libraries(kernel_tests PRIVATE int8_cpu modelled_amx GTest::gtest_main)
 include(GoogleTest)
 gtest_discover_tests(kernel_tests DISCOVERY_MODE PRE_TEST)
 

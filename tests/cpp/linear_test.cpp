@@ -3,19 +3,13 @@
 
 #include <numeric>
 
-#include "cpu/dispatch.h"
 #include "cpu/operators.h"
+#include "tests/cpp/backends.h"
 #include "tests/cpp/scalar.h"
 #include "tests/cpp/support.h"
 
 namespace int8::cpu::testing {
 namespace {
-
-class EachBackend : public ::testing::TestWithParam<const Backend*> {};
-
-TEST_P(EachBackend, PassesTheKnownAnswerTest) {
-  EXPECT_TRUE(passes_known_answer_test(*GetParam()));
-}
 
 TEST_P(EachBackend, LinearMatchesScalarCode) {
   for (int trial = 0; trial < 150; ++trial) {
@@ -24,6 +18,64 @@ TEST_P(EachBackend, LinearMatchesScalarCode) {
     linear({*GetParam(), real_threads(1 + trial % 5)}, layer.problem());
     ASSERT_EQ(layer.actual(), layer.expected());
   }
+}
+
+TEST_P(EachBackend, LinearMatchesScalarCodeWithManyTokens) {
+  const std::vector<Sizes> shapes = {{131, 128, 77, 1, 0},
+                                     {200, 180, 192, 2, 64},
+                                     {129, 61, 576, 18, 16},
+                                     {300, 320, 64, 1, 64},
+                                     {280, 3, 33000, 1, 0}};
+  int seed = 0;
+  for (const Sizes& sizes : shapes) {
+    const RandomLinear layer(sizes, ++seed);
+    SCOPED_TRACE(layer.describe());
+    linear({*GetParam(), real_threads(1 + seed % 3)}, layer.problem());
+    ASSERT_EQ(layer.actual(), layer.expected());
+  }
+}
+
+// Codes and weights at the ends of their ranges, where a pair of products saturates 16 bits.
+TEST_P(EachBackend, ExtremeCodesAreExact) {
+  constexpr float kCodes[] = {127, -127, 65, 64, -64, -65, 1, 2};
+  for (const int64_t m : {3, 19, 40, 133}) {
+    for (const int64_t groups : {1, 2}) {
+      const RandomLinear layer({m, 64, 192, groups, 0}, 0);
+      std::mt19937 random(m);
+      for (int64_t i = 0; i < m * 192; ++i) layer.x()[i] = kCodes[random() % (1 + i / 192 % 8)];
+      for (int8_t& w : layer.weight()) w = static_cast<int8_t>(random() % 4 == 0 ? -128 : 127);
+      linear({*GetParam(), {}}, layer.problem());
+      ASSERT_EQ(layer.actual(), layer.expected()) << layer.describe();
+    }
+  }
+}
+
+TEST_P(EachBackend, SeveralCallersAtOnce) {
+  std::vector<std::thread> callers;
+  callers.reserve(4);
+  for (const int64_t m : {2, 20, 70, 140}) {
+    callers.emplace_back([m, backend = GetParam()] {
+      const RandomLinear layer({m, 128, 256, 1, 256}, 0);
+      linear({*backend, real_threads(2)}, layer.problem());
+      EXPECT_EQ(layer.actual(), layer.expected());
+    });
+  }
+  for (std::thread& caller : callers) caller.join();
+}
+
+TEST_P(EachBackend, StochasticRoundingMovesLessThanOneStep) {
+  const RandomLinear layer({9, 1, 333, 1, 0}, 0);
+  const Guarded<int8_t> codes(layer.x().end() - layer.x().begin());
+  const Guarded<float> scales(9);
+  quantize({*GetParam(), {}},
+           {layer.x().in(333), 9, 333, 0, 1, false, codes.out(333).data, scales.begin(), 5});
+  float farthest = 0;
+  for (int64_t i = 0; &codes[i] != codes.end(); ++i) {
+    farthest =
+        std::max(farthest, std::abs(static_cast<float>(codes[i]) - layer.x()[i] / scales[i / 333]));
+  }
+  EXPECT_GT(farthest, 0.9F);
+  EXPECT_LE(farthest, 1.0F);
 }
 
 TEST_P(EachBackend, QuantizeAndDequantizeMatchScalarCode) {
@@ -60,25 +112,6 @@ TEST_P(EachBackend, FloatWeightsOfWholeNumbersAreExact) {
       ASSERT_EQ(y[i], std::inner_product(row, row + size, &w[i % n * size], 0.0F)) << size;
     }
   }
-}
-
-INSTANTIATE_TEST_SUITE_P(Cpu, EachBackend, ::testing::ValuesIn(supported_backends()),
-                         [](const auto& test) { return test.param->name; });
-
-TEST(KnownAnswerTest, CatchesAWrongKernel) {
-  Backend broken = make_portable();
-  broken.encode = [](const float* values, int64_t count, float scale, char* codes) {
-    make_portable().encode(values, count, scale, codes);
-    codes[100] = 0;
-  };
-  EXPECT_FALSE(passes_known_answer_test(broken));
-}
-
-TEST(Dispatch, SelectsOnlyUsableBackends) {
-  EXPECT_FALSE(select_backend("sse9"));
-  EXPECT_EQ(active_backend(), usable_backends().front());
-  EXPECT_TRUE(select_backend("portable"));
-  EXPECT_STREQ(active_backend()->name, "portable");
 }
 
 }  // namespace

@@ -67,6 +67,8 @@ class RandomLinear {
   }
 
   [[nodiscard]] Sizes sizes() const { return s_; }
+  [[nodiscard]] const Guarded<float>& x() const { return x_; }
+  [[nodiscard]] const Guarded<int8_t>& weight() const { return weight_; }
   [[nodiscard]] std::string describe() const {
     std::string text = "M, N, K, groups, rotation:";
     for (const int64_t size : {s_.m, s_.n, s_.k, s_.groups, s_.rotation}) {

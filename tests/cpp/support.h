@@ -49,13 +49,6 @@ class Guarded {
   T* data_;
 };
 
-inline ThreadPool real_threads(int64_t threads) {
-  return {threads, [](int64_t count, ThreadPool::Job job, void* context) {
-            std::vector<std::thread> running;
-            running.reserve(count);
-            for (int64_t i = 0; i < count; ++i) running.emplace_back(job, i, i + 1, context);
-            for (std::thread& thread : running) thread.join();
-          }};
-}
+inline ThreadPool real_threads(int64_t threads) { return {threads, run_on_new_threads}; }
 
 }  // namespace int8::cpu::testing

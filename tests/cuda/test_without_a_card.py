@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from comfy_int8 import BreezeTTS, Speaker
 from comfy_int8.models import replay
 from comfy_int8.ops import cuda, known_answers, reference
-from comfy_int8.ops.backends import library_path
+from comfy_int8.ops.loading import library_path
 
 CPU = torch.device("cpu")
 FAMILIES = ["direct", "decode", "mma", "wgmma", "float", "weights", "attention"]

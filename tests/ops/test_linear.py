@@ -36,8 +36,10 @@ def problems(draw):
     while isinstance(form, int) and unit % form:
         unit += max(rotation, 1)
     k = unit * draw(st.integers(1, max(2, 400 // unit)))
-    n = draw(st.integers(1, 70))
-    rows = draw(st.sampled_from([(), (0,), (2, 3), *((m,) for m in (*ROW_COUNTS, 5, 10, 33))]))
+    n = draw(st.integers(1, 70) | st.sampled_from([64, 127, 192]))
+    rows = draw(
+        st.sampled_from([(), (0,), (2, 3), *((m,) for m in (*ROW_COUNTS, 5, 10, 24, 33, 131, 200))])
+    )
     shapes = {"scalar": (), "vector": (n,), "column": (n, 1)}
     shape = shapes[form] if form in shapes else (n, k // form)
     dtype = draw(st.sampled_from(FLOATS))
@@ -73,7 +75,7 @@ def test_follows_the_definition(ops, rotation):
     assert relative_error(ops.linear(x, weight, scale, None, rotation), expected) < 1e-3
 
 
-@pytest.mark.parametrize("m", [1, 5, 20])
+@pytest.mark.parametrize("m", [1, 5, 20, 70])
 @pytest.mark.parametrize("fill", [-128, 127])
 def test_sums_are_exact_at_the_largest_k(ops, m, fill):
     k = 131072
@@ -156,7 +158,7 @@ def test_prologues(ops, act, k):
     assert_same(fused, ops.linear(actual, *weight))
 
 
-@pytest.mark.parametrize("m", [1, 40])
+@pytest.mark.parametrize("m", [1, 35, 140])
 def test_epilogue_is_in_float32_before_one_cast(ops, m):
     x, weight = torch.randn(m, 64).bfloat16(), (random_codes(21, 64), torch.rand(21) / 100)
     bias, residual, gain = torch.randn(21), torch.randn(m, 21), torch.randn(21)
@@ -165,12 +167,12 @@ def test_epilogue_is_in_float32_before_one_cast(ops, m):
     assert_same(y, (residual + (product + bias) * gain).bfloat16())
 
 
-@pytest.mark.parametrize("m", [1, 40])
+@pytest.mark.parametrize("m", [1, 35, 140])
 def test_multi_linear_puts_the_layers_side_by_side(ops, m):
     x = torch.randn(m, 256)
-    weights = [random_codes(n, 256) for n in (300, 0, 5, 33)]
-    scales = [torch.rand(300, 1), torch.rand(0, 1), torch.tensor(0.5), torch.rand(33)]
-    bias = torch.randn(338)
+    weights = [random_codes(n, 256) for n in (300, 0, 5, 79)]
+    scales = [torch.rand(300, 1), torch.rand(0, 1), torch.tensor(0.5), torch.rand(79)]
+    bias = torch.randn(384)
     apart = [ops.linear(x, w, s, None, 64) for w, s in zip(weights, scales, strict=True)]
     assert_same(ops.multi_linear(x, weights, scales, bias, 64), torch.cat(apart, 1) + bias)
 

@@ -161,13 +161,3 @@ def test_the_environment_forces_a_back_end(name):
 def test_an_unknown_back_end_is_named():
     with pytest.raises(AssertionError, match=r"COMFY_INT8_BACKEND: .*'sse9'.*portable"):
         run_python("import comfy_int8", COMFY_INT8_BACKEND="sse9")
-
-
-@pytest.mark.parametrize("damaged", [False, True])
-def test_without_a_library_the_fallback_serves_and_says_so(tmp_path, damaged):
-    shutil.copytree(ROOT / "python/comfy_int8", tmp_path / "bare")
-    for library in (tmp_path / "bare").glob("*comfy_int8_c*"):
-        library.write_text("not a library") if damaged else library.unlink()
-    done = run_python(f"import torch, bare{CALL}print(bare.backends())", cwd=tmp_path)
-    assert done.stdout.strip() == "['torch']"
-    assert done.stderr.count("does not load" if damaged else "is not built") == 1

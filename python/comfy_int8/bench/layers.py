@@ -48,7 +48,7 @@ def _limits(ours: Ring, m: int, n: int, k: int) -> tuple[dict[str, Job], dict[st
 def time_layer(
     n: int, k: int, rows: Sequence[int], rivals: Collection[str], cold_bytes: int, seconds: float
 ) -> Iterator[Timing]:
-    """For each M in ascending order. Up to `COLD_ROWS`, each library cycles through `cold_bytes` of weights."""
+    """Up to an M of `COLD_ROWS`, each library cycles through `cold_bytes` of weights."""
     w = torch.randn(n, k)
     rotation = next((size for size in (256, 64) if k % size == 0), 0)
     chosen = {name: peer for name, peer in peers().items() if name == OURS or name in rivals}

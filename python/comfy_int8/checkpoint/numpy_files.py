@@ -19,6 +19,7 @@ from ..files import unreadable
 from .entries import Checkpoint, StoredTensor
 
 SUFFIXES = (".npy", ".npz")
+_MAX_HEADER_BYTES = 1 << 14
 _DAMAGE = (
     ValueError,
     TypeError,
@@ -41,7 +42,7 @@ def _reading(path: Path) -> Iterator[None]:
 
 def _array(path: Path, opener: Callable[[], IO[bytes]], size: int) -> StoredTensor | None:
     npy = np.lib.format
-    with opener() as file:
+    with opener() as whole, io.BytesIO(whole.read(_MAX_HEADER_BYTES)) as file:
         first = npy.read_magic(file) == (1, 0)
         shape, _, dtype = (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(file)
         if dtype.kind not in "biuf":
@@ -53,7 +54,7 @@ def _array(path: Path, opener: Callable[[], IO[bytes]], size: int) -> StoredTens
     def load() -> Tensor:
         with _reading(path), opener() as file:
             # Only reading to its end verifies the checksum of an archive's member.
-            return torch.from_numpy(np.load(io.BytesIO(file.read())).astype(native, copy=False))
+            return torch.from_numpy(np.load(io.BytesIO(file.read(size))).astype(native, copy=False))
 
     return StoredTensor(torch.from_numpy(np.empty(0, native)).dtype, shape, load)
 

@@ -31,7 +31,24 @@ class _Inert:
         self.fields = state
 
 
+def is_archive(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(4) == b"PK\3\4"
+
+
+def _check_archive(path: Path) -> None:
+    """PyTorch verifies no checksum of a file that it maps."""
+    with zipfile.ZipFile(path) as archive:
+        for member in archive.infolist():
+            if member.compress_type != zipfile.ZIP_STORED:
+                raise zipfile.BadZipFile("Unsupported compression")
+            with archive.open(member) as data:
+                while member.CRC and data.read(1 << 20):  # torch.save can leave them zero
+                    pass
+
+
 def _load(path: Path) -> Any:
+    _check_archive(path)
     with _allowing:
         foreign = torch.serialization.get_unsafe_globals_in_checkpoint(path)
         with torch.serialization.safe_globals([(_Inert, name) for name in foreign]):
@@ -57,16 +74,16 @@ def _dense_tensors(root: Any) -> dict[str, Tensor]:
 
 def read_pickle(path: Path) -> Checkpoint:
     """Everything but tensors is left out. A lone tensor has the empty name."""
-    if not zipfile.is_zipfile(path):
-        raise unreadable(
-            path, "it was cut short, or is no archive of torch.save from PyTorch 1.6 or later"
-        )
+    if not is_archive(path):
+        raise unreadable(path, "it is no archive of torch.save from PyTorch 1.6 or later")
     try:
         tensors = _dense_tensors(_load(path))
     except Exception as error:  # damage surfaces as almost any exception
         # PyTorch's advice, to load the file unsafely, is left out.
-        detail = re.search(r"(Unsupported|Trying to load|PytorchStreamReader).*", str(error))
-        cause = "it is damaged, or holds more than torch.save's tensors"
+        detail = re.search(
+            r"(Bad CRC|Unsupported|Trying to load|PytorchStreamReader).*", str(error)
+        )
+        cause = "it is damaged, was cut short, or holds more than torch.save's tensors"
         raise unreadable(
             path, f"{cause} ({detail[0][:120] if detail else type(error).__name__})"
         ) from error

@@ -1,6 +1,5 @@
 """Opens a checkpoint with the reader for its file format."""
 
-import zipfile
 from pathlib import Path
 
 from ..errors import CheckpointError
@@ -20,9 +19,7 @@ def _index_in(folder: Path) -> Path | None:
     return next(iter(indexes or manifests * (len(manifests) == 1)), None)
 
 
-def read_tensors(path: PathLike) -> Checkpoint:
-    """A file's tensors as they are stored."""
-    path = Path(path).expanduser()
+def _read(path: Path) -> Checkpoint:
     path = (path.is_dir() and _index_in(path)) or path
     if path.is_dir() or path.name.endswith(INDEX_SUFFIX):
         return read_safetensors(path)
@@ -31,7 +28,7 @@ def read_tensors(path: PathLike) -> Checkpoint:
     suffix, manifest = path.suffix.lower(), cpu_amx.manifest_of(path)
     if suffix in (".bin", ".txt") and manifest.is_file():
         return cpu_amx.read_cpu_amx(manifest)
-    if suffix == ".bin" and not zipfile.is_zipfile(path):
+    if suffix == ".bin" and not pickles.is_archive(path):
         raise unreadable(
             path, f"it is no archive of torch.save, and has no {manifest.name} beside it"
         )
@@ -42,6 +39,16 @@ def read_tensors(path: PathLike) -> Checkpoint:
     return (
         numpy_files.read_numpy(path) if suffix in numpy_files.SUFFIXES else read_safetensors(path)
     )
+
+
+def read_tensors(path: PathLike) -> Checkpoint:
+    """A file's tensors as they are stored."""
+    try:
+        return _read(Path(path).expanduser())
+    except OSError as error:
+        raise CheckpointError(
+            path, f"it, or a file that it names, cannot be read ({error!s:.300})"
+        ) from error
 
 
 def open_checkpoint(path: PathLike, legacy_convrot_groupsize: int | None = None) -> Checkpoint:

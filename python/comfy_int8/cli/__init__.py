@@ -4,7 +4,7 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from . import bench, decode, demo, inspect, quantize, speak
+from . import bench, decode, demo, doctor, inspect, quantize, speak
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -12,7 +12,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         prog="comfy-int8", description="Make and run INT8 checkpoints."
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (quantize, inspect, speak, decode, demo, bench):
+    for module in (quantize, inspect, speak, decode, demo, bench, doctor):
         name = module.__name__.rpartition(".")[2]
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)

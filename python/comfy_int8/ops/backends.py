@@ -1,46 +1,31 @@
-"""Loads the native library, and says which back end serves."""
+"""Which back end serves."""
 
 import logging
 import os
-import shlex
-import subprocess
-import sys
 from functools import cache
-from pathlib import Path
 
 import torch
+
+from .loading import build_command, has_stable_abi, library_objection, load_cpu_library
 
 logger = logging.getLogger("comfy_int8")
 
 FALLBACK = "torch"
-_PACKAGE = Path(__file__).parents[1]
 # The kernel families that passed on each card tested so far. ops/cuda.py fills it in.
 cuda_families: dict[torch.device, frozenset[str]] = {}
 
 
-def library_path(device: str) -> Path:
-    name = {"win32": "comfy_int8_{}.dll", "darwin": "libcomfy_int8_{}.dylib"}.get(
-        sys.platform, "libcomfy_int8_{}.so"
-    )
-    return _PACKAGE / name.format(device)
-
-
-def _forced() -> str:
+def forced_backend() -> str:
     return os.environ.get("COMFY_INT8_BACKEND", "").strip().lower()
-
-
-def _has_stable_abi() -> bool:
-    return torch.__version__ >= "2.10.0.dev0"
 
 
 @cache
 def cuda_is_wanted() -> bool:
     return (
-        _forced() in ("", "cuda")
-        and _has_stable_abi()
-        and library_path("cuda").is_file()
+        forced_backend() in ("", "cuda")
         and torch.version.cuda is not None
         and torch.cuda.is_available()
+        and library_objection("cuda") is None
     )
 
 
@@ -81,33 +66,12 @@ def select_backend(name: str) -> None:
     torch.ops.int8._cpu_backend(name)
 
 
-def build_advice() -> str:
-    """The one command that builds the native library."""
-    script = _PACKAGE.parents[1] / "install.py"
-    words = [str(script)] if script.is_file() else ["-m", "pip", "install", "-U", "comfy-int8"]
-    join = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
-    return join([sys.executable, *words])
-
-
-def _load_library() -> str | None:
-    """Returns why the library did not load, if it did not."""
-    if not _has_stable_abi():
-        return f"the native kernels need torch 2.10 or later, and this is {torch.__version__}"
-    if not library_path("cpu").is_file():
-        return f"the native library is not built. To build it, run: {build_advice()}"
-    try:
-        torch.ops.load_library(str(library_path("cpu")))
-    except OSError as error:
-        cause = error.__cause__ or error
-        return f"the native library does not load ({cause}). To rebuild it, run: {build_advice()}"
-    return None
-
-
 def load_native() -> None:
     """Loads the library unless the operators exist already, and applies `COMFY_INT8_BACKEND`."""
-    forced = _forced()
-    if forced != FALLBACK and not hasattr(torch.ops.int8, "linear") and (why := _load_library()):
-        logger.warning("comfy-int8 runs on its slower PyTorch fallback: %s", why)
+    forced = forced_backend()
+    if forced != FALLBACK and not hasattr(torch.ops.int8, "linear") and (why := load_cpu_library()):
+        advice = f". To build it, run: {build_command('cpu')}" if has_stable_abi() else ""
+        logger.warning("comfy-int8 runs on its slower PyTorch fallback: %s%s", why, advice)
     for name, objection in cpu_objections().items():
         if "known-answer" in objection:
             logger.warning("The %s back end %s; %s serves", name, objection, cpu_backend())

@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from . import known_answers
-from .backends import cuda_families, cuda_is_wanted, library_path
+from .backends import cuda_families, cuda_is_wanted
+from .loading import library_path
 
 logger = logging.getLogger("comfy_int8")
 

@@ -1,14 +1,14 @@
 """Registers the operators' schemas, fallbacks, shape functions and gradients with PyTorch."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from . import attention, checks, convolution, cuda, gradients, reference
-from .backends import FALLBACK, cpu_backend, library_path, load_native
+from .backends import FALLBACK, cpu_backend, load_native
+from .loading import INTERFACE, SCHEMAS, library_path
 
 _ANY_DEVICE = "CompositeExplicitAutograd"
 _LEFT_TO_PYTORCH_ON_CUDA = ("_causal_conv", "_window_attention")
@@ -57,6 +57,11 @@ OPERATORS: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
 
 def register() -> None:
     """Does nothing if another copy of this package, such as the node pack's, came first."""
+    if hasattr(torch.ops.int8, "linear") and not hasattr(torch.ops.int8, INTERFACE):
+        raise ImportError(
+            "torch.ops.int8 is taken by another version of comfy-int8, or by another library. "
+            "Bring the node pack and the installed package to one version, or remove one of them"
+        )
     if hasattr(torch.ops.int8, "multi_linear") and torch._C._dispatch_has_kernel_for_dispatch_key(
         "int8::multi_linear", _ANY_DEVICE
     ):
@@ -66,7 +71,7 @@ def register() -> None:
     library = torch.library.Library("int8", "FRAGMENT" if native else "DEF")
     _registrations.append(library)
     if not native:
-        for schema in Path(__file__).with_name("schemas.txt").read_text("ascii").splitlines():
+        for schema in SCHEMAS:
             library.define(schema)
     for name, (fallback, check) in OPERATORS.items():
         library.impl(name, _without_autocast(fallback), _ANY_DEVICE)

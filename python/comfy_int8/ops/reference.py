@@ -15,15 +15,22 @@ from . import checks
 # Large inputs go through in pieces of this many values, which keeps the many passes in cache.
 _CPU_PIECE = 1 << 18
 _DEVICE_PIECE = 1 << 26
+_LEAST_PRODUCT_ROWS = 512  # each product reads all the weights, so it has enough rows to repay that
 _rotation_matrices: dict[tuple[int, torch.device], Tensor] = {}
 _EXACT_FLOAT_K = 1024  # this many products of 128 x 127 add up exactly in float32
 
 
-def _pieces(matrix: Tensor, least: int = 1) -> Iterator[slice]:
-    rows, width = matrix.shape
-    values = _CPU_PIECE if matrix.is_cpu else _DEVICE_PIECE
-    step = max(least, values // max(width, 1))
-    return (slice(start, start + step) for start in range(0, rows, step))
+def _piece_rows(matrix: Tensor) -> int:
+    return max(1, (_CPU_PIECE if matrix.is_cpu else _DEVICE_PIECE) // max(matrix.shape[1], 1))
+
+
+def _pieces(matrix: Tensor, rows: int = 0) -> Iterator[slice]:
+    step = rows or _piece_rows(matrix)
+    return (slice(start, start + step) for start in range(0, matrix.shape[0], step))
+
+
+def _joined(parts: Sequence[Tensor], dim: int) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(list(parts), dim)
 
 
 def rotate(x: Tensor, group: int) -> Tensor:
@@ -47,14 +54,13 @@ def _rotation_matrix(group: int, device: torch.device) -> Tensor:
 
 def _butterflies(x: Tensor, group: int) -> Tensor:
     # With the runs as columns, every stage works on long consecutive stretches.
-    v = x.reshape(-1, group).t().contiguous() * group**-0.5
+    v = x.reshape(-1, group).t().clone(memory_format=torch.contiguous_format).mul_(group**-0.5)
     stride = v.shape[1]
     while stride < v.numel():
-        pairs = v.view(-1, 2, 2, stride)
-        even, odd = pairs.unbind(2)
-        sums, steps = even + odd, (even - odd).flip(1)
-        torch.add(sums, steps, out=even)
-        torch.sub(sums, steps, out=odd)
+        even, odd = v.view(-1, 2, 2, stride).unbind(2)
+        steps = (even - odd).flip(1)
+        torch.sub(even.add_(odd), steps, out=odd)
+        even.add_(steps)
         stride *= 4
     return v.t().reshape(x.shape)
 
@@ -85,8 +91,10 @@ def _find_scales(values: Tensor) -> Tensor:
     """One for each run along the last axis; NaN where a run is not finite."""
     if values.shape[-1] == 0:
         return values.new_full((*values.shape[:-1], 1), 1e-30)
-    # A tensor divisor, because a GPU turns division by a number into a multiplication.
-    scales = values.abs().amax(-1, keepdim=True) / values.new_full((), 127)
+    # A GPU turns division by a number into a multiplication, so there the divisor is a tensor.
+    scales = (
+        values.abs().amax(-1, keepdim=True).div_(127 if values.is_cpu else values.new_full((), 127))
+    )
     return scales.clamp_min_(1e-30).nan_to_num_(math.nan, math.nan)
 
 
@@ -112,8 +120,10 @@ def _integer_product(codes: Tensor, weight: Tensor) -> Tensor:
     (m, k), n = codes.shape, weight.shape[0]
     if _has_fast_int_mm(codes.device, n, k):
         if codes.is_cuda:  # cuBLAS takes neither few rows nor every count of rows
-            codes = F.pad(codes, (0, 0, 0, -m % 32))
-        return torch._int_mm(codes.contiguous(), weight.contiguous().t())[:m]
+            return torch._int_mm(
+                F.pad(codes, (0, 0, 0, -m % 32)).contiguous(), weight.contiguous().t()
+            )[:m]
+        return torch._int_mm(codes.contiguous(), weight.contiguous().t())
     sums = codes.new_zeros((m, n), dtype=torch.int32)
     for start in range(0, k, _EXACT_FLOAT_K):
         columns = slice(start, start + _EXACT_FLOAT_K)
@@ -125,8 +135,7 @@ def _integer_product(codes: Tensor, weight: Tensor) -> Tensor:
 
 def _int8_product(codes: Tensor, scales: Tensor, weight: Tensor, weight_scale: Tensor) -> Tensor:
     if weight_scale.dim() < 2 or weight_scale.shape[1] == 1:
-        factors = scales * weight_scale.float().reshape(-1).expand(len(weight))
-        return factors.mul_(_integer_product(codes, weight))
+        return _integer_product(codes, weight).float().mul_(scales * weight_scale.flatten())
     groups = weight_scale.shape[1]
     # Float64 holds the product exactly, so rounding each step to float32 stands in for an FMA.
     wide = torch.float64 if codes.is_cpu else torch.float32
@@ -168,33 +177,41 @@ def multi_linear(
         *(residual, residual_scale),
         out_dtype=out_dtype,
         input_act=input_act,
-    ).empty(x)
-    if result.numel() == 0:
-        return result
-    out = result.view(-1, result.shape[-1])
-    x = x.reshape(len(out), x.shape[-1])
-    if residual is not None:
-        residual = residual.reshape(out.shape)
-    # Each piece reads all the weights, so it has enough rows to repay that.
-    for rows in _pieces(x, least=256):
-        values = activate(x[rows].float(), input_act, norm_weight, norm_eps)
-        values = rotate(values, convrot_groupsize)
-        if weight_scales:
-            scales = _find_scales(values)
-            codes = _encode(values, scales)
+    )
+    m, n = math.prod(result.shape[:-1]), result.shape[-1]
+    if m * n == 0:
+        return result.empty(x)
+
+    def prepare(x: Tensor) -> tuple[Tensor, ...]:
+        values = rotate(activate(x.float(), input_act, norm_weight, norm_eps), convrot_groupsize)
+        if not weight_scales:
+            return (values,)
+        scales = _find_scales(values)
+        return _encode(values, scales), scales
+
+    def multiply(x: Tensor, residual: Tensor | None) -> Tensor:
+        pieces = [prepare(piece) for piece in x.split(_piece_rows(x))]
+        values, *scales = (_joined(parts, 0) for parts in zip(*pieces, strict=True))
+        if scales:
             pairs = zip(weights, weight_scales, strict=True)
-            parts = [_int8_product(codes, scales, weight, scale) for weight, scale in pairs]
+            y = _joined([_int8_product(values, scales[0], *pair) for pair in pairs], 1)
         else:
-            parts = [_float_product(values, weight) for weight in weights]
-        y = parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
+            y = _joined([_float_product(values, weight) for weight in weights], 1)
         if bias is not None:
             y += bias
         if residual_scale is not None:
             y *= residual_scale
-        if residual is not None:
-            y += residual[rows]
-        out[rows] = y
-    return result
+        return y if residual is None else y.add_(residual)
+
+    x = x.reshape(m, x.shape[-1])
+    residual = None if residual is None else residual.reshape(m, n)
+    step = max(_piece_rows(x), _LEAST_PRODUCT_ROWS)
+    if m <= step:
+        return multiply(x, residual).to(result.dtype).contiguous().view(result.shape)
+    out = x.new_empty((m, n), dtype=result.dtype)
+    for rows in _pieces(x, step):
+        out[rows] = multiply(x[rows], None if residual is None else residual[rows])
+    return out.view(result.shape)
 
 
 def quantize(

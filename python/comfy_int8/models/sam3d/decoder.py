@@ -52,6 +52,11 @@ def _tiles(coords: Tensor, shift: int, device: torch.device) -> list[Tile]:
     return list(zip(order.to(device).split([sum(tile) for tile in tiles]), tiles, strict=True))
 
 
+def _wide(rows: Tensor) -> Tensor:
+    """On the CPU `index_copy_` moves one element at a time, so it is given the widest that there is."""
+    return rows.view(torch.complex128) if rows.is_cpu else rows
+
+
 class Sam3dGaussianDecoder(Decoder):
     """Each block runs over a few windows at a time, so only the voxels' own state grows with them."""
 
@@ -98,7 +103,7 @@ class Sam3dGaussianDecoder(Decoder):
         done = 0
         for i, block in enumerate(self.blocks):
             for rows, lengths in partitions[i % 2]:
-                h.index_copy_(0, rows, block(h.index_select(0, rows), lengths))
+                _wide(h).index_copy_(0, rows, _wide(block(h.index_select(0, rows), lengths)))
                 done += len(rows)
                 if progress:
                     progress(done, len(h) * len(self.blocks))

@@ -1,0 +1,323 @@
+"""Feeds seeded damage to one reader, under a cap on memory and time: `fuzz.py READER COUNT FOLDER`.
+
+Prints the counts of inputs that were refused and accepted. Any other outcome ends it with a traceback.
+"""
+
+import faulthandler
+import io
+import json
+import random
+import re
+import resource
+import sys
+import warnings
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import psutil
+import torch
+from safetensors.torch import save, save_file
+
+sys.path.append(str(Path(__file__).parents[2] / "benchmarks"))
+
+from random_decoders import sam3d_weights, same_s_weights, surface, write_cpu_amx
+from random_mlc import write_cache
+
+import comfy_int8
+from comfy_int8.checkpoint import Recipe, convert, open_checkpoint
+from comfy_int8.checkpoint.latents import AUDIO_FORMS, read_latent
+from comfy_int8.speech.scripts import parse_script
+
+JUNK = [None, True, -1, 0, 1, 3, 2**31, 2**63, 10**30, 0.5, 1e400, "", "a", "..", "\0", "\ud800"]
+JUNK += [
+    [],
+    [0],
+    [2**30] * 3,
+    [0, 2**30, 2**30, 2**30],
+    [1] * 100,
+    [[]],
+    {},
+    {"a": {}},
+    "int8",
+    "raw",
+]
+WORDS = [
+    b"-1",
+    b"0",
+    b"9" * 15,
+    b"9" * 5000,
+    b"1e9",
+    b"nan",
+    b"i8",
+    b"f32",
+    b"[" * 5000,
+    b"\n",
+    b'"',
+    b"\xff",
+]
+EXPLAINED = r"the script|(the latent|feats) must be \["  # of input that is no file
+DOWNLOADS = [b"", b"version https://git-lfs.github.com/spec/v1\n", b"<!DOCTYPE html>", bytes(100)]
+
+
+def damaged_bytes(rng, data):
+    at, kind = rng.randrange(len(data)), rng.randrange(20)
+    if kind == 0:
+        return rng.choice(DOWNLOADS)
+    if kind < 4:
+        return data[:at]
+    if kind < 9:
+        word = rng.choice(list(re.finditer(rb"\w+|$", data[:20000])))
+        return data[: word.start()] + rng.choice(WORDS) + data[word.end() :]
+    if kind < 12:
+        lines = data.splitlines(keepends=True)
+        lines[rng.randrange(len(lines))] = rng.choice([b"", *lines])
+        return b"".join(lines)
+    at = rng.choice([at, at % 300, len(data) - 1 - at % min(300, len(data))])
+    return data[:at] + rng.randbytes(1) + data[at + 1 :]
+
+
+def damaged_value(rng, value):
+    """One place of a JSON value is replaced, removed or repeated."""
+    if not isinstance(value, dict | list) or not value or rng.random() < 0.08:
+        return rng.choice(JUNK)
+    copy = value.copy()
+    key = rng.choice(list(copy) if isinstance(copy, dict) else range(len(copy)))
+    if rng.random() < 0.1:
+        del copy[key]
+    elif isinstance(copy, list) and rng.random() < 0.1:
+        copy.append(copy[key])
+    else:
+        copy[key] = damaged_value(rng, copy[key])
+    return copy
+
+
+def damaged_json(rng, data):
+    if rng.random() < 0.3:
+        return damaged_bytes(rng, data)
+    return json.dumps(damaged_value(rng, json.loads(data))).encode()
+
+
+def damaged_header(rng, data):
+    if rng.random() < 0.3:
+        return damaged_bytes(rng, data)
+    end = 8 + int.from_bytes(data[:8], "little")
+    header = damaged_json(rng, data[8:end])
+    return len(header).to_bytes(8, "little") + header + data[end:]
+
+
+def damaged_member(rng, data):
+    """Inside an archive that is itself whole, and so has the right checksums."""
+    with (
+        zipfile.ZipFile(io.BytesIO(data)) as source,
+        zipfile.ZipFile(out := io.BytesIO(), "w") as copy,
+    ):
+        victim = source.namelist()[0]
+        for name in source.namelist():
+            copy.writestr(
+                name, damaged_bytes(rng, source.read(name)) if name == victim else source.read(name)
+            )
+    return out.getvalue()
+
+
+def damaged_tensors(rng, tensors):
+    """A whole file of the wrong contents."""
+    name, copy = rng.choice(list(tensors)), dict(tensors)
+    t = copy.pop(name)
+    changes = [
+        lambda: t[None],
+        lambda: t[:-1],
+        lambda: t[..., :-1],
+        lambda: t[:0],
+        t.flatten,
+        t.long,
+        t.sum,
+        lambda: t.double() * float("nan"),
+        lambda: (t.double() * 1e38).float(),
+        lambda: t.to(torch.float8_e4m3fn),
+        t.bool,
+        lambda: torch.cat((t, t)),
+    ]
+    if rng.random() < 0.85:
+        copy[name] = rng.choice(changes)().contiguous()
+    elif rng.random() < 0.5:
+        copy[re.sub(r"\d+", "999999999", name, count=1)] = t
+    return save(copy)
+
+
+def every_tensor(path):
+    return {
+        name: e.load_as(torch.float32).clone() for name, e in open_checkpoint(path).entries.items()
+    }
+
+
+def marker(folder):
+    weight, scale = torch.ops.int8.quantize(torch.randn(4, 256), 64, scale_groupsize=64)
+    fields = comfy_int8.TensorWiseINT8Layout(64, 64).to_fields() | {
+        "params": {"quarot": False},
+        "in_features": 256,
+    }
+
+    def in_file(rng, _):
+        text, tensors = (
+            damaged_json(rng, json.dumps(fields).encode()),
+            {"a.weight": weight, "a.weight_scale": scale},
+        )
+        if rng.random() < 0.5:
+            return save(tensors | {"a.comfy_quant": torch.tensor(list(text), dtype=torch.uint8)})
+        record = damaged_json(rng, json.dumps({"layers": {"a": fields}}).encode())
+        return save(tensors, {"_quantization_metadata": record.decode(errors="replace")})
+
+    save_file({"a.weight": torch.randn(4, 256)}, folder / "a.safetensors")
+    return folder / "a.safetensors", every_tensor, in_file, False
+
+
+def manifest(folder):
+    blob = write_cpu_amx(same_s_weights(64, 1), folder / "w.bin")
+    return folder / "w_manifest.txt", lambda _: decode_audio(blob), damaged_bytes, True
+
+
+def decode_audio(path):
+    return comfy_int8.SameSDecoder.load(path, "cpu").decode(torch.ones(1, 256, 1))
+
+
+def mlc_index(folder):
+    shapes = {
+        "l.self_attn.qkv_proj.weight": (8, 4),
+        "l.self_attn.o_proj.weight": (4, 4),
+        "l.mlp.gate_up_proj.weight": (6, 4),
+    }
+    index = write_cache(((n, torch.randn(s)) for n, s in shapes.items()), folder, 100)
+    return index, every_tensor, damaged_json, False
+
+
+def mlc_shard(folder):
+    index, *_ = mlc_index(folder)
+    return folder / "params_shard_0.bin", lambda _: every_tensor(index), damaged_bytes, True
+
+
+def latent(suffix, damage, checked):
+    def make(folder):
+        path, tensors = (
+            folder / f"slat.{suffix}",
+            dict(zip(("coords", "feats"), surface(9), strict=True)),
+        )
+        writers = {
+            "pt": torch.save,
+            "npz": lambda t, p: np.savez_compressed(p, **t),
+            "safetensors": save_file,
+        }
+        writers[suffix](tensors, path)
+        return path, comfy_int8.StructuredLatent.load, damage, checked
+
+    return make
+
+
+def audio_latent(folder):
+    np.save(folder / "a.npy", np.ones((1, 256, 1), np.float32))
+    return folder / "a.npy", lambda path: read_latent(path, AUDIO_FORMS), damaged_bytes, False
+
+
+def voice(folder):
+    comfy_int8.Voice(torch.randint(100, (3, 16)), "Hello.").save(folder / "v.safetensors")
+    return folder / "v.safetensors", comfy_int8.Voice.load, damaged_header, False
+
+
+def script(folder):
+    (folder / "s.txt").write_text(
+        json.dumps([{"speaker": name, "text": "Hi (sigh)."} for name in ("Ann", "Bob")])
+    )
+    lines = "**Ann:** At 10:30?\n[Bob] Yes.\n继续：好\n- bob: (laugh) see https://x\n".encode()
+
+    def damage(rng, data):
+        return (
+            damaged_json(rng, data)
+            if rng.random() < 0.5
+            else damaged_bytes(rng, damaged_bytes(rng, lines) or lines)
+        )
+
+    def read(path):
+        return parse_script(path.read_bytes().decode(errors="replace"), ["Ann", "Bob", "继续"])
+
+    return folder / "s.txt", read, damage, False
+
+
+def weights(make_weights, decode):
+    def make(folder):
+        save_file(make_weights(64, 1), folder / "float.safetensors")
+        convert(
+            open_checkpoint(folder / "float.safetensors"), folder / "int8.safetensors", Recipe()
+        )
+        both = [
+            comfy_int8.checkpoint.reading.read_tensors(folder / f"{n}.safetensors")
+            for n in ("float", "int8")
+        ]
+        both = [{name: e.load().clone() for name, e in file.entries.items()} for file in both]
+
+        def read(path):
+            result = decode(path)
+            assert result.isfinite().all()
+
+        return (
+            folder / "float.safetensors",
+            read,
+            lambda rng, _: damaged_tensors(rng, rng.choice(both)),
+            False,
+        )
+
+    return make
+
+
+def decode_splats(path):
+    splats = comfy_int8.Sam3dGaussianDecoder.load(path, "cpu").decode([[1, 2, 3]], torch.ones(1, 8))
+    return torch.cat((splats.positions, splats.scales, splats.rotations), 1)
+
+
+# Each gives the file, how to read it, how to damage it, and whether all damage to its meaning can be seen.
+READERS = {
+    f.__name__: f for f in (marker, manifest, mlc_index, mlc_shard, audio_latent, voice, script)
+} | {
+    "pt": latent("pt", damaged_bytes, True),
+    "pt_pickle": latent("pt", damaged_member, False),
+    "npz": latent("npz", damaged_bytes, True),
+    "npz_array": latent("npz", damaged_member, False),
+    "safetensors": latent("safetensors", damaged_header, False),
+    "same_s": weights(same_s_weights, decode_audio),
+    "sam3d": weights(sam3d_weights, decode_splats),
+}
+
+
+def cap_memory(spare_bytes):
+    limit = psutil.Process().memory_info().data + spare_bytes
+    resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))
+
+
+def fuzz(name, count, folder):
+    folder.mkdir()
+    torch.manual_seed(0)
+    path, read, damage, is_checked = READERS[name](folder)
+    clean, expected, refused = path.read_bytes(), read(path), 0
+    for seed in range(count):
+        path.unlink()  # the last one may still be mapped
+        path.write_bytes(damage(random.Random(seed), clean))
+        faulthandler.dump_traceback_later(30, exit=True)
+        try:
+            result = read(path)
+            if is_checked:
+                torch.testing.assert_close(result, expected, rtol=0, atol=0)
+        except Exception as error:
+            named = isinstance(error, comfy_int8.CheckpointError) and str(folder) in str(error)
+            if not (named or (type(error) is ValueError and re.search(EXPLAINED, str(error)))):
+                raise AssertionError(f"{name}, seed {seed}") from error
+            refused += 1
+    faulthandler.cancel_dump_traceback_later()
+    return refused, count - refused
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    cap_memory(1 << 30)
+    names = READERS if sys.argv[1] == "all" else sys.argv[1:2]
+    print(
+        json.dumps({name: fuzz(name, int(sys.argv[2]), Path(sys.argv[3]) / name) for name in names})
+    )

@@ -1,0 +1,85 @@
+"""The `doctor` and `bench` commands."""
+
+import json
+import shutil
+
+import pytest
+import torch
+from helpers import ROOT, run_python
+
+import comfy_int8
+from comfy_int8.cli import main
+from comfy_int8.ops.backends import cpu_objections
+from comfy_int8.ops.loading import SCHEMAS, library_path
+
+DOCTOR = "from comfy_int8.cli import main; main(['doctor'])"
+
+
+def test_the_doctor_accounts_for_every_back_end(capsys):
+    assert main(["doctor"]) == 0
+    report = capsys.readouterr().out
+    assert report.startswith(f"Active back end: {comfy_int8.backends()[0]}\n")
+    states = dict(line.split(maxsplit=1) for line in report.partition("\n\n")[2].splitlines())
+    assert states[comfy_int8.backends()[0]].startswith("in use")
+    for name, objection in cpu_objections().items():
+        assert states[name].startswith("not used: ") == bool(objection)
+
+
+def test_the_doctor_blames_a_forced_back_end():
+    report = run_python(DOCTOR, COMFY_INT8_BACKEND="torch").stdout
+    assert "not used: COMFY_INT8_BACKEND is torch\n" in report
+    assert "fix: unset COMFY_INT8_BACKEND" in report
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (None, "is not built"),
+        (b"", "is damaged"),
+        (
+            library_path("cpu").read_bytes().replace(b"_interface_", b"_old_faces_"),
+            "another version",
+        ),
+        (SCHEMAS[0].encode(), "does not load"),
+    ],
+    ids=["absent", "empty", "stale", "foreign"],
+)
+def test_without_a_usable_library_the_fallback_serves_and_the_fix_is_given(
+    tmp_path, content, cause
+):
+    package = tmp_path / "python/comfy_int8"
+    shutil.copytree(
+        ROOT / "python/comfy_int8", package, ignore=shutil.ignore_patterns("*.so", "*.dylib")
+    )
+    (tmp_path / "install.py").touch()
+    if content is not None:
+        (package / library_path("cpu").name).write_bytes(content)
+    package.rename(package.with_name("bare"))
+    program = "import torch, bare; "
+    program += "print(bare.diagnose(), torch.ops.int8.quantize(torch.ones(1, 1))[0].item())"
+    done = run_python(program, cwd=package.parent)
+    assert done.stdout.startswith("Active back end: torch\n")
+    assert done.stdout.endswith(" 127\n")
+    for text in (done.stdout, done.stderr):
+        assert text.count(cause) == 1
+        assert str(tmp_path / "install.py") in text
+
+
+def test_another_owner_of_the_namespace_is_named():
+    program = (
+        "import torch; taken = torch.library.Library('int8', 'DEF'); taken.define('linear() -> ()')"
+    )
+    with pytest.raises(AssertionError, match=r"ImportError: torch\.ops\.int8 is taken"):
+        run_python(f"{program}; import comfy_int8")
+
+
+def test_bench_gives_a_table_and_json(capsys):
+    assert main(["bench", "--shape", "64", "96", "--rows", "20", "1", "--json"]) == 0
+    printed, table = capsys.readouterr()
+    report = json.loads(printed)
+    assert [(r["m"], r["n"], r["k"]) for r in report["results"]] == [(1, 64, 96), (20, 64, 96)]
+    seconds = report["results"][1]["seconds"]
+    speedup = seconds["float32"] / seconds["comfy-int8"]
+    assert report["summary"]["float32"]["5 to 64"]["lowest"] == speedup
+    assert f"{speedup:.2f}x" in table
+    assert f"{torch.get_num_threads()} threads" in table
