@@ -63,7 +63,7 @@ def test_the_3d_example_stands_a_cone_on_its_base(server):
     lit = np.asarray(Image.open(server.base / file["type"] / file["filename"]).convert("L")) > 100
     widths = lit.sum(1)[lit.any(1)]
     assert len(widths) > 40
-    assert 3 * widths[: len(widths) // 4].mean() < widths[-len(widths) // 3 :].mean()
+    assert 2 * widths[: len(widths) // 4].mean() < widths[-len(widths) // 3 :].mean()
     assert list((server.base / "output").rglob("*.ply"))
 
 

@@ -63,7 +63,7 @@ CALLS = {
         CODES, SCALE, torch.tensor([[3, 0, 3]]), 64, 0
     ),
     "quantize rows": lambda: torch.mul(*kitchen.quantize_int8_rowwise(X[0])),
-    "quantize tensor": lambda: torch.mul(*kitchen.quantize_int8_tensorwise(X[0], "recalculate")),
+    "quantize tensor": lambda: torch.mul(*kitchen.quantize_int8_tensorwise(X[0])),
     "quantize": lambda: torch.mul(*kitchen.quantize_int8_convrot_weight(X[0], 64)),
 }
 
@@ -138,7 +138,7 @@ def test_cuda_calls_are_taken_only_by_families_that_won_on_a_card(monkeypatch, w
     "form", [{}, {"per_channel": True}, {"per_channel": True, "convrot": True}], ids=str
 )
 def test_requantising_keeps_a_lora_that_is_smaller_than_a_step(form):
-    layout = kitchen.tensor.TensorWiseINT8Layout
+    layout = comfy_kitchen.tensor.TensorWiseINT8Layout
     w = layout.dequantize(*layout.quantize(torch.randn(512, 512), **form))
     lora = torch.randn(512, 1) @ torch.randn(1, 512) * 0.002
 

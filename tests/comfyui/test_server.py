@@ -184,5 +184,6 @@ def test_the_examples_fit_the_nodes(server, file):
                 widgets += [types[kind]] if kind in types else []
                 widgets += [str] if details.get("control_after_generate") else []
             assert all(
-                isinstance(*pair) for pair in zip(saved["widgets_values"], widgets, strict=True)
+                isinstance(*pair)
+                for pair in zip(saved.get("widgets_values", []), widgets, strict=True)
             )

@@ -14,4 +14,3 @@ def test_stock_comfyui_reads_each_kind_of_file_correctly_or_refuses_it(comfyui, 
         assert lora["effect"] > 5 * lora["stock"]
         assert lora["ours"] < 1.2 * lora["stock"]
         assert lora["apart"] < 1.5 * lora["stock"]  # two independent noises are 1.41 apart
-    print(results["lora"])

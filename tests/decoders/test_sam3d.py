@@ -187,3 +187,14 @@ def test_the_command_writes_a_file_for_each_object(decoder, tiny_sam3d, tmp_path
     assert len(read_ply(tmp_path / "out-0.ply")) == 100
     with pytest.raises(ValueError, match="holds one object"):
         decoder.decode(coords, feats).save_ply(tmp_path / "both.ply")
+
+
+@pytest.mark.parametrize(
+    "name", ["offset_perturbation", "blocks.1.attn.to_qkv.bias", "out_layer.weight"]
+)
+def test_damaged_weights_give_no_result(tiny_sam3d, tmp_path, name):
+    weights = load_file(tiny_sam3d)
+    weights[name][0] = float("nan")
+    save_file(weights, tmp_path / "damaged.safetensors")
+    with pytest.raises(CheckpointError, match=r"damaged\.safetensors: decoding gave NaN"):
+        Sam3dGaussianDecoder.load(tmp_path / "damaged.safetensors", "cpu").decode(*surface(5))

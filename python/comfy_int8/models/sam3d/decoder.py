@@ -116,4 +116,6 @@ class Sam3dGaussianDecoder(Decoder):
         `progress(done, total)` may raise to stop.
         """
         latent = StructuredLatent.checked(coords, feats)
-        return Splats.from_raw(self(latent, progress).cpu(), latent.coords, self.perturbation.cpu())
+        return Splats.from_raw(
+            self(latent, progress).cpu(), latent.coords, self._checked(self.perturbation).cpu()
+        )
