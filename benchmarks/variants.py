@@ -106,7 +106,7 @@ def mlp(rng: random.Random) -> Iterator[Race]:
             yield label(x, pair), _mlp_jobs(x, pair, down)
 
 
-def small(_: random.Random) -> Iterator[Race]:
+def small(_rng: random.Random) -> Iterator[Race]:
     x, w = torch.randn(1, 256), torch.randn(256, 256)
     codes, scale = ops.quantize(w, 256)
     for _ in range(5):

@@ -34,7 +34,7 @@ class WindowBlock(nn.Module):
         self.head_shape = (-1, heads, head_dim)
         self.norm = "dynamic_tanh" if tanh_norms else "layer_norm"
         self.attention_norm, self.mlp_norm, self.head_norms = (
-            [frozen(norm) for norm in tanh_norms] if tanh_norms else [None] * 3
+            frozen(tanh_norms[i]) if tanh_norms else None for i in range(3)
         )
 
     def forward(self, x: Tensor, lengths: Sequence[int], rope: Tensor | None = None) -> Tensor:

@@ -100,9 +100,9 @@ def window_attention(
         alike[(length - 1).bit_length()].append((first, length))
     y = qkv.new_empty((len(qkv) + 1, qkv.shape[2] * qkv.shape[3]))  # the last row takes the padding
     for windows in alike.values():
-        first, length = torch.tensor(windows, device=qkv.device)[..., None].unbind(1)
+        firsts, sizes = torch.tensor(windows, device=qkv.device)[..., None].unbind(1)
         places = torch.arange(max(size for _, size in windows), device=qkv.device)
-        seen = places < length
-        rows = first + places * seen
+        seen = places < sizes
+        rows = firsts + places * seen
         y[rows.where(seen, len(qkv))] = _attend_windows(qkv[rows], norms, rope, seen[:, None, None])
     return y[:-1]

@@ -1,0 +1,40 @@
+"""Calls go down the table of docs/architecture.md, never up."""
+
+import ast
+import re
+from importlib.util import resolve_name
+
+from helpers import ROOT
+
+PACKAGE = ROOT / "python/comfy_int8"
+# Lowest first.
+PYTHON = "errors files config ops checkpoint nn speech kitchen models bench diagnosis cli __init__ __main__"
+HOST = {"comfy", "comfy_api", "folder_paths", "nodes", "server"}
+MAY_INCLUDE = {"core": {"core"}, "cpu": {"core", "cpu"}, "cuda": {"core", "cuda"}}
+
+
+def imports(file):
+    package = ".".join(file.relative_to(PACKAGE.parent).parts[:-1])
+    for statement in ast.walk(ast.parse(file.read_bytes())):
+        if isinstance(statement, ast.Import):
+            yield from (alias.name for alias in statement.names)
+        elif isinstance(statement, ast.ImportFrom):
+            module = resolve_name("." * statement.level + (statement.module or ""), package)
+            yield from (f"{module}.{alias.name}" for alias in statement.names)
+
+
+def test_python():
+    rank = PYTHON.split().index
+    for file in PACKAGE.rglob("*.py"):
+        own = rank(file.relative_to(PACKAGE).parts[0].removesuffix(".py"))
+        for top, *rest in (name.split(".") for name in imports(file)):
+            assert top not in HOST, file
+            assert top != "comfy_int8" or rank(rest[0]) <= own, (file, rest)
+
+
+def test_kernels_know_nothing_above_them():
+    for folder, allowed in MAY_INCLUDE.items():
+        for file in filter(lambda path: path.is_file(), (ROOT / folder).rglob("*")):
+            text = file.read_text("utf-8")
+            assert set(re.findall(r'#include "(\w+)/', text)) <= allowed, file
+            assert not re.search("#include <(torch|ATen|c10|pybind11|Python)", text), file
