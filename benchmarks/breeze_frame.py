@@ -10,7 +10,8 @@ import torch
 from plain_breeze import PlainBreeze
 
 from comfy_int8 import BreezeTTS
-from comfy_int8.bench.timing import Job, describe_machine, memory_readers, race
+from comfy_int8.bench.limits import memory_readers
+from comfy_int8.bench.timing import Job, describe_machine, race
 from comfy_int8.models.breeze.batch import Batch, Request
 from comfy_int8.models.breeze.network import Network
 from comfy_int8.models.breeze.sampling import Sampling

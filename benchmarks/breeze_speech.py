@@ -21,7 +21,8 @@ import torch.nn.functional as F
 from torch.utils.flop_counter import FlopCounterMode
 
 from comfy_int8 import BreezeTTS, Voice
-from comfy_int8.bench.timing import describe_machine, peak_multiplier, race
+from comfy_int8.bench.limits import peak_multiplier
+from comfy_int8.bench.timing import describe_machine, race
 from comfy_int8.models.breeze.batch import Batch, Request
 from comfy_int8.models.breeze.pieces import Piece, Planner
 from comfy_int8.ops import convolution, reference

@@ -4,7 +4,12 @@ python benchmarks/decoders.py [--device cuda] [--peers float32 bfloat16]
 """
 
 import argparse
+import os
+import re
+import shutil
+import subprocess
 import tempfile
+import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -18,16 +23,51 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from comfy_int8 import Sam3dGaussianDecoder, SameSDecoder
-from comfy_int8.bench.timing import Job, describe_machine, peak_multiplier, race
+from comfy_int8.bench.limits import peak_multiplier
+from comfy_int8.bench.timing import Job, describe_machine, race
 from comfy_int8.checkpoint import Recipe, convert, open_checkpoint
 
+# The kernels that make up each kind of matrix product, with the stores of its results.
+PRODUCTS = {
+    "linear layers": r"packed_tile|multiply_strip|pack_strip|::packed<|panel|dot|float_tile",
+    "attention": r"broadcast_product|multiply_small",
+}
 
-def outside_the_products(job: Job) -> float:
-    """The share of a run that is not spent in calls of the linear operator."""
-    with torch.profiler.profile() as profile, torch.profiler.record_function("all"):
+
+def shares_of_the_products(job: Job, folder: Path) -> dict[str, float]:
+    """Of the time of all threads, waiting included, by Linux's perf."""
+    data = [
+        "perf",
+        "record",
+        "-q",
+        "-e",
+        "cpu-clock",
+        "-o",
+        str(folder / "perf.data"),
+        "-p",
+        str(os.getpid()),
+    ]
+    with subprocess.Popen(data) as perf:
+        time.sleep(1)
         job()
-    times = {event.key: event.cpu_time_total for event in profile.key_averages()}
-    return 1 - times["int8::multi_linear"] / times["all"]
+        perf.terminate()
+    report = [
+        "perf",
+        "report",
+        "-q",
+        "--stdio",
+        "--sort",
+        "symbol",
+        "-i",
+        str(folder / "perf.data"),
+    ]
+    lines = [
+        line.partition("%") for line in subprocess.check_output(report, text=True).splitlines()
+    ]
+    return {
+        kind: sum(float(share) for share, _, name in lines if re.search(pattern, name)) / 100
+        for kind, pattern in PRODUCTS.items()
+    }
 
 
 def compare(
@@ -57,10 +97,15 @@ def compare(
     if options.device == "cpu":
         size = sum(layer.shape[0] * layer.shape[1] for layer in written.int8_layers().values())
         at_peak = 2 * tokens * size / operations * seconds.pop("peak")
-        print(f"  outside the linear operator: {outside_the_products(jobs['ours']):.0%}")
-        print(f"  beyond the INT8 products at the peak rate: {1 - at_peak / ours:.0%}")
-    for name, time in seconds.items():
-        print(f"  {name}: {time:.3f} s, {time / ours:.2f}x", flush=True)
+        print(f"  the INT8 products alone, at the peak rate: {at_peak / ours:.0%} of that")
+    if options.device == "cpu" and shutil.which("perf"):
+        shares = shares_of_the_products(jobs["ours"], options.folder)
+        print(
+            "  in the products of",
+            ", ".join(f"{kind}: {share:.0%}" for kind, share in shares.items()),
+        )
+    for name, theirs in seconds.items():
+        print(f"  {name}: {theirs:.3f} s, {theirs / ours:.2f}x", flush=True)
 
 
 def memory(kind: Any, latent: dict[str, Tensor], output: str, folder: Path) -> None:

@@ -78,6 +78,7 @@ def test_bench_gives_a_table_and_json(capsys):
     printed, table = capsys.readouterr()
     report = json.loads(printed)
     assert [(r["m"], r["n"], r["k"]) for r in report["results"]] == [(1, 64, 96), (20, 64, 96)]
+    assert report["results"][0]["form"] == "dot"
     seconds = report["results"][1]["seconds"]
     speedup = seconds["float32"] / seconds["comfy-int8"]
     assert report["summary"]["float32"]["5 to 64"]["lowest"] == speedup

@@ -10,7 +10,8 @@ namespace int8::cpu {
 
 // Four codes that were taken out of their row, to be multiplied separately. Where an instruction
 // saturates on a pair of large codes, moving one of the pair here keeps the sum exact. About one
-// quad in sixty needs it. Each tile of tokens has one list, by ascending column.
+// quad in sixty needs it. Each tile of tokens has one list, in which each 32 columns
+// come before the next.
 struct Spill {
   int32_t place;  // column * kLanes + token
   int32_t quad;

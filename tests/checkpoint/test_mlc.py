@@ -12,7 +12,7 @@ import comfy_int8
 from comfy_int8 import CheckpointError
 from comfy_int8.checkpoint import open_checkpoint
 from comfy_int8.cli import main
-from comfy_int8.nn.models import _named_as_in
+from comfy_int8.nn.loading import _named_as_in
 
 
 def test_a_tiny_llava_generates_as_its_float_self_does(tmp_path):

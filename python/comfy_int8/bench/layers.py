@@ -8,8 +8,9 @@ from itertools import islice
 
 import torch
 
+from .limits import has_probes, memory_readers, peak_multiplier, planned_form
 from .peers import OURS, PREPACKED, Ring, peers
-from .timing import Job, has_probes, memory_readers, peak_multiplier, race
+from .timing import Job, race
 
 BANDS = {"up to 4": range(1, 5), "5 to 64": range(5, 65), "above 64": range(65, 1 << 30)}
 COLD_ROWS = 16
@@ -25,6 +26,7 @@ class Timing:
     seconds: dict[str, float]  # by library
     # The larger of our shares of the read bandwidth and of the peak rate of exact INT8 products.
     share_of_limit: float | None
+    form: str | None
 
     def speedup(self, names: Iterable[str]) -> float | None:
         """Against the fastest of these libraries."""
@@ -68,7 +70,7 @@ def time_layer(
         at_best = {name: times.pop(name) * part for name, part in parts.items()}
         peak = at_best.pop("peak", 0)
         share = max(peak, min(at_best.values(), default=0)) / times[OURS] if peak else None
-        yield Timing(m, n, k, times, share)
+        yield Timing(m, n, k, times, share, planned_form(m, n, k) if has_probes() else None)
 
 
 def table_head(rivals: Iterable[str]) -> str:

@@ -1,15 +1,12 @@
-"""Fair timing on a noisy machine, and the hardware's limits."""
+"""Fair timing on a noisy machine."""
 
-import importlib.util
 import itertools
 import math
 import platform
 import statistics
 import time
-from collections.abc import Callable, Iterable, Mapping
-from functools import partial
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
 
 import torch
 
@@ -47,40 +44,6 @@ def race(
         for name in racing:
             samples[name].append(burst(jobs[name], calls[name]))
     return {name: statistics.median(times) for name, times in samples.items()}
-
-
-def has_probes() -> bool:
-    return (
-        cpu_backend() != "torch" and importlib.util.find_spec(".._probes", __package__) is not None
-    )
-
-
-def _probes() -> Any:
-    try:
-        return importlib.import_module(".._probes", __package__)
-    except ImportError as error:
-        raise ImportError(
-            "the hardware probes are built only with pybind11 and Python's headers"
-        ) from error
-
-
-def memory_readers(next_tensors: Callable[[], Iterable[torch.Tensor]]) -> dict[str, Job]:
-    """Jobs that only read the dense CPU tensors that they are given. The fastest shows the limit.
-
-    They should read the very weights that are timed, since regions of memory differ in speed.
-    """
-    read = _probes().read_memory
-
-    def job(streams: int) -> None:
-        read([(tensor.data_ptr(), tensor.nbytes) for tensor in next_tensors()], streams)
-
-    return {f"{streams} streams": partial(job, streams) for streams in (1, 2, 4)}
-
-
-def peak_multiplier(floats: bool = False) -> tuple[Job, int]:
-    """A job that runs the back end's exact INT8 or float32 products flat out, and its operation count."""
-    job = partial(_probes().multiply_in_registers, cpu_backend(), floats)
-    return job, job()
 
 
 def describe_machine() -> str:

@@ -1,6 +1,7 @@
 """INT8 layers inside ordinary PyTorch models."""
 
 from .linear import Int8Linear
-from .models import load_model, quantize_model, save_model
+from .loading import load_model
+from .models import quantize_model, save_model
 
 __all__ = ["Int8Linear", "load_model", "quantize_model", "save_model"]

@@ -1,66 +1,18 @@
-"""Quantises, saves and loads any `nn.Module`."""
+"""Quantises and saves any `nn.Module`."""
 
-import re
-from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
 
-from torch import Tensor, nn
-from torch.nn.modules.linear import NonDynamicallyQuantizableLinear
+from torch import nn
 
-from ..checkpoint import Checkpoint, Int8Layer, Recipe, StoredTensor, open_checkpoint
+from ..checkpoint import Checkpoint, Recipe, StoredTensor
 from ..checkpoint.dialects import with_int8_layers
 from ..checkpoint.recipes import NOTHING_CHOSEN
 from ..checkpoint.writing import write_checkpoint
 from ..errors import CheckpointError
 from ..files import PathLike, check_destination
 from .linear import Int8Linear
-from .meta_buffers import values_for_meta_buffers
-
-Model = TypeVar("Model", bound=nn.Module)
-
-
-def _aliases(model: nn.Module) -> list[tuple[Tensor, list[str]]]:
-    """Each tensor of the state dict, with all the names that it has."""
-    groups: dict[int, tuple[Tensor, list[str]]] = {}
-    for name, tensor in model.state_dict(keep_vars=True).items():
-        groups.setdefault(id(tensor), (tensor, []))[1].append(name)
-    return list(groups.values())
-
-
-def _owner(model: nn.Module, name: str) -> nn.Module:
-    return model.get_submodule(name.rpartition(".")[0])
-
-
-def _swappable(model: nn.Module) -> dict[str, nn.Linear]:
-    """The plain linear layers, by each name of their weight, that no other module's weight is tied to.
-
-    A layer with hooks or its own `forward` stays, since they would be lost. So does the output layer of
-    `MultiheadAttention`, whose parent would dequantise it on every call.
-    """
-    found = {}
-    for _, names in _aliases(model):
-        if all(name.endswith(".weight") for name in names):
-            layer, *others = (_owner(model, name) for name in names)
-            if (
-                isinstance(layer, nn.Linear)
-                and getattr(layer.forward, "__func__", None) is nn.Linear.forward
-                and not isinstance(layer, NonDynamicallyQuantizableLinear)
-                and not (layer._forward_hooks or layer._forward_pre_hooks)
-                and layer.state_dict().keys() <= {"weight", "bias"}
-                and all(other is layer for other in others)
-            ):
-                found.update(dict.fromkeys(names, layer))
-    return found
-
-
-def _swap(model: nn.Module, replacements: dict[nn.Module, Int8Linear]) -> None:
-    for parent in list(model.modules()):
-        for name, child in parent._modules.items():
-            if child in replacements:
-                parent._modules[name] = replacements[child]
+from .tree import Model, aliases, owner_of, swap, swappable_layers, uncompiled
 
 
 def quantize_model(
@@ -77,8 +29,8 @@ def quantize_model(
     """
     if isinstance(model, nn.Linear):
         raise ValueError("a bare layer cannot be swapped in place; use Int8Linear.from_linear")
-    layers = _swappable(model)
-    shapes = {name: tuple(tensor.shape) for tensor, names in _aliases(model) for name in names}
+    layers = swappable_layers(model)
+    shapes = {name: tuple(tensor.shape) for tensor, names in aliases(model) for name in names}
     chosen = Recipe(include, exclude, convrot_groupsize, scale_groupsize).choose(
         shapes, list(layers)
     )
@@ -90,17 +42,17 @@ def quantize_model(
             replacements[layers[name]] = Int8Linear.from_linear(layers[name], layout)
         except ValueError as error:
             raise ValueError(f"{name}: {error}") from error
-    _swap(model, replacements)
+    swap(model, replacements)
     return model
 
 
 def _contents(model: nn.Module, path: Path) -> dict[str, StoredTensor]:
     """The state dict, with each tied float tensor under its first name only."""
     contents = {}
-    for tensor, names in _aliases(model):
+    for tensor, names in aliases(model):
         if tensor.is_meta:
             raise CheckpointError(path, "it is on the meta device, so it has no values", names[0])
-        whole = isinstance(_owner(model, names[0]), Int8Linear)
+        whole = isinstance(owner_of(model, names[0]), Int8Linear)
         contents.update(dict.fromkeys(names if whole else names[:1], StoredTensor.of(tensor)))
     return contents
 
@@ -108,118 +60,6 @@ def _contents(model: nn.Module, path: Path) -> dict[str, StoredTensor]:
 def save_model(model: nn.Module, path: PathLike) -> None:
     """Writes a model as one safetensors file in ComfyUI's format, all at once or not at all."""
     path = Path(path).expanduser()
-    checkpoint = with_int8_layers(Checkpoint(path, _contents(_uncompiled(model), path)))
+    checkpoint = with_int8_layers(Checkpoint(path, _contents(uncompiled(model), path)))
     check_destination(path)
     write_checkpoint(checkpoint, path)
-
-
-def _uncompiled(model: nn.Module) -> nn.Module:
-    """`torch.compile` wraps a model, and the wrapper's name must not get into a file."""
-    return getattr(model, "_orig_mod", model)
-
-
-# Names in Hugging Face's files, and what some release of transformers calls them in a model.
-_RENAMES = (
-    (r"LayerNorm\.gamma$", "LayerNorm.weight"),
-    (r"LayerNorm\.beta$", "LayerNorm.bias"),
-    (r"^language_model\.lm_head\.", "lm_head."),
-    (r"^language_model\.model\.", "model.language_model."),
-    (r"^(?=multi_modal_projector\.|vision_tower\.)", "model."),
-    (r"^vision_tower\.vision_model\.", "model.vision_tower."),
-)
-
-
-def _named_as_in(model: nn.Module, checkpoint: Checkpoint) -> Checkpoint:
-    """A Hugging Face file may have older names than its model, and may lack the body's prefix."""
-    known, prefix = model.state_dict().keys(), getattr(model, "base_model_prefix", "")
-
-    def modern(name: str) -> str:
-        renamed = (re.sub(old, new, name) for old, new in _RENAMES)
-        names = [name, *renamed]
-        fits = (new for start in ("", f"{prefix}.") for new in names if start + new in known)
-        return next(fits, name)
-
-    entries = {modern(name): entry for name, entry in checkpoint.entries.items()}
-    prefixed = {f"{prefix}.{name}": entry for name, entry in entries.items()}
-    return replace(
-        checkpoint,
-        entries=prefixed
-        if known.isdisjoint(entries) and not known.isdisjoint(prefixed)
-        else entries,
-    )
-
-
-def _check_all_used(model: nn.Module, checkpoint: Checkpoint) -> None:
-    known = {*model.state_dict(), *(name for name, _ in model.named_buffers())}
-    # Hugging Face models list the leftovers of old files that they ignore.
-    ignored = [*(getattr(model, "_keys_to_ignore_on_load_unexpected", None) or ())]
-    ignored += [r"\.attn\.(masked_)?bias$", r"rotary_emb\.inv_freq$"]
-    for name in sorted(checkpoint.entries.keys() - known):
-        if not any(re.search(pattern, name) for pattern in ignored):
-            cause = "the model has no such tensor; strict=False leaves it unused"
-            raise CheckpointError(checkpoint.path, cause, name)
-
-
-def _read_tensor(checkpoint: Checkpoint, name: str, target: Tensor) -> Tensor:
-    entry = checkpoint.entries.get(name)
-    if target.is_floating_point() or entry is None or entry.shape != target.shape:
-        entry = checkpoint.require(name, *target.shape)
-    if isinstance(entry, StoredTensor) and not target.is_meta:
-        return entry.load()  # it is cast as it is copied, so no second model is held
-    value = entry.load_as(target.dtype)
-    return nn.Parameter(value, target.requires_grad) if isinstance(target, nn.Parameter) else value
-
-
-def load_model(
-    model: Model,
-    path: PathLike,
-    *,
-    strict: bool = True,
-    legacy_convrot_groupsize: int | None = None,
-) -> Model:
-    """Fills a model from a checkpoint, in place. After an error it is unchanged.
-
-    Linear layers that the file holds as INT8 become `Int8Linear`, over the file's own mapped bytes. An
-    INT8 weight of any other module is dequantised. Tensors on the meta device are placed on the CPU.
-    """
-    inner = _uncompiled(model)
-    _fill(inner, _named_as_in(inner, open_checkpoint(path, legacy_convrot_groupsize)), strict)
-    return model
-
-
-def _fill(model: nn.Module, checkpoint: Checkpoint, strict: bool) -> None:
-    swappable = _swappable(model)
-    layers: dict[nn.Linear | Int8Linear, tuple[Tensor, Tensor, Int8Layer]] = {}
-    tensors: dict[bool, dict[str, Tensor]] = defaultdict(dict)  # by whether the target is on meta
-    for target, names in _aliases(model):
-        name = next((name for name in names if name in checkpoint.entries), names[0])
-        owner, entry = _owner(model, name), checkpoint.entries.get(name)
-        is_int8 = isinstance(owner, Int8Linear) and not name.endswith("bias")
-        if is_int8 and not name.endswith("weight"):
-            continue  # the scale and the marker come with the weight
-        if is_int8 or (name in swappable and isinstance(entry, Int8Layer)):
-            entry = checkpoint.require(name, *target.shape)
-            if not isinstance(entry, Int8Layer):
-                raise CheckpointError(checkpoint.path, "it is float, and the layer is INT8", name)
-            assert isinstance(owner, nn.Linear | Int8Linear)
-            codes, scale = (t.to("cpu" if target.is_meta else target.device) for t in entry.load())
-            layers[owner] = (codes, scale, entry)
-        else:
-            tensors[target.is_meta].update(
-                dict.fromkeys(names, _read_tensor(checkpoint, name, target))
-            )
-    if strict:
-        _check_all_used(model, checkpoint)
-    computed = values_for_meta_buffers(model)
-
-    for module, name, value in computed:
-        setattr(module, name, value)
-    for on_meta, values in tensors.items():
-        model.load_state_dict(values, strict=False, assign=on_meta)
-    replacements: dict[nn.Module, Int8Linear] = {}
-    for layer, (codes, scale, entry) in layers.items():
-        if isinstance(layer, Int8Linear):
-            layer.set_weight(codes, scale, entry.layout)
-        else:
-            replacements[layer] = Int8Linear.from_codes(layer, codes, scale, entry.layout)
-    _swap(model, replacements)
