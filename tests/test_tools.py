@@ -84,3 +84,10 @@ def test_bench_gives_a_table_and_json(capsys):
     assert report["summary"]["float32"]["5 to 64"]["lowest"] == speedup
     assert f"{speedup:.2f}x" in table
     assert f"{torch.get_num_threads()} threads" in table
+
+
+def test_the_doctor_survives_a_back_end_that_this_cpu_lacks():
+    absent = "neon" if "neon" not in comfy_int8.backends() else "amx"
+    done = run_python(DOCTOR, COMFY_INT8_BACKEND=absent)
+    assert f"cannot switch to the back end '{absent}'" in done.stderr
+    assert "in use" in done.stdout

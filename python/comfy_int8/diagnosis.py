@@ -58,11 +58,7 @@ def _cuda() -> Finding:
 
 def _cpu(name: str, objection: str) -> Finding:
     if objection:
-        return Finding(
-            name,
-            f"not used: {objection}",
-            build_command("cpu") if "known-answer" in objection else "",
-        )
+        return Finding(name, f"not used: {objection}")
     if name == cpu_backend():
         return Finding(name, "in use")
     order = list(cpu_objections())

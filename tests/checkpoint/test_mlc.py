@@ -141,3 +141,14 @@ def test_a_name_too_long_for_the_system(index):
     index.write_text(index.read_text().replace("params_shard_1", "9" * 5000))
     with pytest.raises(CheckpointError, match="cannot be read"):
         open_checkpoint(index)
+
+
+def test_gemma_is_refused(index):
+    index.with_name("mlc-chat-config.json").write_text('{"model_type": "gemma"}')
+    with pytest.raises(CheckpointError, match="this is Gemma"):
+        open_checkpoint(index)
+
+
+def test_a_converted_file_does_not_hide_its_cache(index):
+    assert main(["quantize", str(index.parent), str(index.with_name("model.safetensors"))]) == 0
+    assert open_checkpoint(index.parent).path == index

@@ -19,9 +19,9 @@ def decode(path, latent, precision="stored", **options):
     return SameSDecoder.load(path, "cpu", precision).decode(latent, **options)
 
 
-def quantize(source):
+def quantize(source, *options):
     destination = source.with_name("ours.safetensors")
-    assert main(["quantize", str(source), str(destination)]) == 0
+    assert main(["quantize", str(source), str(destination), *options]) == 0
     return destination
 
 
@@ -91,7 +91,9 @@ def test_float_forms(tiny_same_s, tmp_path, form):
         }
         np.savez(path, **named | {"mapping.weight": folded_mapping(weights)})
     else:
-        torch.save({"state_dict": weights, "epoch": 3}, path)
+        torch.save(
+            {"state_dict": weights, "epoch": 3, "callbacks": {"best": torch.tensor(1.0)}}, path
+        )
     expected = decode(tiny_same_s, latent)
     torch.testing.assert_close(decode(path, latent), expected)
     ours = quantize(path)
@@ -175,3 +177,12 @@ def test_the_command_lowers_only_what_would_clip(tiny_same_s, tmp_path, gain, ki
     assert rate == 44100
     expected = audio * 0.977 / audio.abs().max() if gain == 1 else audio
     torch.testing.assert_close(torch.from_numpy(samples).T, expected, rtol=0, atol=2**-14)
+
+
+def test_no_pattern_reaches_the_autoencoder_of_a_whole_model(tiny_same_s, tmp_path):
+    autoencoder = {PREFIX + name: t for name, t in load_file(tiny_same_s).items()}
+    save_file(autoencoder | {"model.0.ff.weight": torch.randn(8, 64)}, tmp_path / "all.safetensors")
+    layers = open_checkpoint(
+        quantize(tmp_path / "all.safetensors", "--include", "ff")
+    ).int8_layers()
+    assert {name.partition(".")[0] for name in layers} == {"model", "blocks"}

@@ -49,7 +49,8 @@ for read, given, limit in [
     (open_checkpoint, "tensor-cache.json", "at most 16 MB"),
     (open_checkpoint, "w_manifest.txt", "at most 16 MB"),
     (comfy_int8.StructuredLatent.load, "bomb.npz", "at most 33554432 values"),
-    (comfy_int8.StructuredLatent.load, "expanded.pt", "does not hold its values"),
+    (comfy_int8.StructuredLatent.load, "expanded.pt", "at most 33554432 values"),
+    (lambda path: open_checkpoint(path).entries["feats"].load(), "expanded.pt", "does not hold its values"),
     (lambda x: comfy_int8.StructuredLatent.checked(x, x), torch.zeros(2**20 + 1, 3), "to 1048576 voxels"),
 ]:
     with pytest.raises(ValueError, match=limit):

@@ -16,6 +16,7 @@ from .entries import Checkpoint, Int8Layer, StoredTensor
 from .layout import TensorWiseINT8Layout
 from .recipes import MISREAD_BY_COMFYUI, NOTHING_CHOSEN, Recipe, linear_weights
 from .report import measure, summarize
+from .same_s import SIGNATURE as SAME_S_SIGNATURE
 from .same_s import with_same_s_decoder
 from .writing import Progress, write_checkpoint
 
@@ -61,9 +62,10 @@ def quantized(
             layout, shapes[name], layout.scale_shape(*shapes[name]), load, converted=True
         )
 
-    chosen = recipe.choose(
-        shapes, [n for n in floats if recipe.include or not MISREAD_BY_COMFYUI.search(n)]
-    )
+    open_to_choice = [n for n in floats if recipe.include or not MISREAD_BY_COMFYUI.search(n)]
+    if SAME_S_SIGNATURE in shapes:  # the INT8 decoder stands beside ComfyUI's float copy
+        open_to_choice = [name for name in open_to_choice if not name.startswith("pretransform.")]
+    chosen = recipe.choose(shapes, open_to_choice)
     layers = {name: layer(name, layout) for name, layout in chosen.items()}
     return replace(source, entries={**source.entries, **layers})
 

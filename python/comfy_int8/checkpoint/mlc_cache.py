@@ -20,7 +20,11 @@ from .safetensors_files import DTYPES
 
 INDEX_NAMES = ("tensor-cache.json", "ndarray-cache.json")
 _DTYPES = {str(dtype).removeprefix("torch."): dtype for dtype in DTYPES.values()}
+_IS_GEMMA = (
+    "this is Gemma, whose norms MLC stores plus 1; convert its Hugging Face checkpoint instead"
+)
 _UNREAD = {
+    r"\.pre_feedforward_layernorm\.": _IS_GEMMA,
     r"\.q_(weight|scale)$": "this model is quantised already; use its unquantised cache, such as q0f16",
     r"_shard-\d+$": "this model is split for several GPUs; use a cache that is not pre-sharded",
 }
@@ -135,7 +139,14 @@ def _by_name(index: Path, items: Iterator[tuple[str, StoredTensor]]) -> dict[str
 
 def read_mlc_cache(index: Path) -> Checkpoint:
     """An index without any shard can be listed. A shard's checksum is verified at its first use."""
-    shards = [(_Shard.of(r), r.sections("records")) for r in Config.read(index).sections("records")]
+    listing, chat = Config.read(index), index.with_name("mlc-chat-config.json")
+    if "records" not in listing:
+        raise CheckpointError(index, "it is no index of an MLC cache or of safetensors shards")
+    if chat.is_file() and "gemma" in str(Config.read(chat).values.get("model_type")):
+        raise CheckpointError(index, _IS_GEMMA)
+    shards = [
+        (_Shard.of(record), record.sections("records")) for record in listing.sections("records")
+    ]
     stored = _by_name(index, (item for shard in shards for item in _tensors(*shard)))
     split = (item for name in stored for item in _unfused(index, name, stored).items())
     files = [shard.path for shard, _ in shards]

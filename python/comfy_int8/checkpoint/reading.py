@@ -7,38 +7,47 @@ from ..files import PathLike, unreadable
 from . import cpu_amx, mlc_cache, numpy_files, pickles
 from .dialects import with_int8_layers
 from .entries import Checkpoint
-from .safetensors_files import INDEX_SUFFIX, read_safetensors
+from .safetensors_files import INDEX_SUFFIX, has_safetensors_header, read_safetensors
 
 
-def _index_in(folder: Path) -> Path | None:
-    """An MLC index, or the only cpu-amx manifest, in a folder that has no safetensors file."""
-    if any(folder.glob("*.safetensors")):
-        return None
-    indexes = [folder / name for name in mlc_cache.INDEX_NAMES if (folder / name).is_file()]
-    manifests = list(folder.glob(f"*{cpu_amx.MANIFEST_SUFFIX}"))
-    return next(iter(indexes or manifests * (len(manifests) == 1)), None)
+def _read_folder(folder: Path) -> Checkpoint:
+    for name in mlc_cache.INDEX_NAMES:
+        if (folder / name).is_file():
+            return mlc_cache.read_mlc_cache(folder / name)
+    others = [*folder.glob(f"*{cpu_amx.MANIFEST_SUFFIX}"), *folder.glob("pytorch_model.bin")]
+    if not others or any(folder.glob("*model*.safetensors*")):
+        return read_safetensors(folder)
+    if len(others) > 1:
+        names = ", ".join(sorted(file.name for file in others))
+        raise CheckpointError(folder, f"name one of its checkpoints: {names}")
+    return _read(others[0])
 
 
 def _read(path: Path) -> Checkpoint:
-    path = (path.is_dir() and _index_in(path)) or path
-    if path.is_dir() or path.name.endswith(INDEX_SUFFIX):
-        return read_safetensors(path)
+    if path.is_dir():
+        return _read_folder(path)
     if not path.is_file():
         raise CheckpointError(path, "there is no such file")
     suffix, manifest = path.suffix.lower(), cpu_amx.manifest_of(path)
     if suffix in (".bin", ".txt") and manifest.is_file():
         return cpu_amx.read_cpu_amx(manifest)
-    if suffix == ".bin" and not pickles.is_archive(path):
-        raise unreadable(
-            path, f"it is no archive of torch.save, and has no {manifest.name} beside it"
-        )
+    if path.name.endswith(INDEX_SUFFIX) or has_safetensors_header(path):
+        return read_safetensors(path)
     if suffix == ".json":
         return mlc_cache.read_mlc_cache(path)
-    if suffix in pickles.SUFFIXES:
+    if suffix in numpy_files.SUFFIXES:
+        return numpy_files.read_numpy(path)
+    with path.open("rb") as file:
+        is_archive = file.read(4) == b"PK\3\4"
+    if is_archive:
         return pickles.read_pickle(path)
-    return (
-        numpy_files.read_numpy(path) if suffix in numpy_files.SUFFIXES else read_safetensors(path)
-    )
+    if suffix in pickles.SUFFIXES:
+        blob = (
+            f". A cpu-amx blob needs {manifest.name} beside it; for an MLC shard, give its folder"
+        )
+        cause = "it is no archive of torch.save from PyTorch 1.6 or later"
+        raise unreadable(path, cause + blob * (suffix == ".bin"))
+    return read_safetensors(path)
 
 
 def read_tensors(path: PathLike) -> Checkpoint:
@@ -46,9 +55,8 @@ def read_tensors(path: PathLike) -> Checkpoint:
     try:
         return _read(Path(path).expanduser())
     except OSError as error:
-        raise CheckpointError(
-            path, f"it, or a file that it names, cannot be read ({error!s:.300})"
-        ) from error
+        cause = f"it, or a file that it names, cannot be read ({error!s:.300})"
+        raise CheckpointError(path, cause) from error
 
 
 def open_checkpoint(path: PathLike, legacy_convrot_groupsize: int | None = None) -> Checkpoint:

@@ -31,10 +31,14 @@ DTYPES = {
 }
 
 
-def _why_unreadable(path: Path, error: Exception) -> str:
+def has_safetensors_header(path: Path) -> bool:
+    """It starts with the length of its JSON, whose upper half is zero."""
     with path.open("rb") as file:
-        has_header = file.read(9)[8:] == b"{"
-    if has_header:
+        return file.read(9)[4:] == b"\0\0\0\0{"
+
+
+def _why_unreadable(path: Path, error: Exception) -> str:
+    if has_safetensors_header(path):
         return f"the file is damaged, or its download was cut short ({error})"
     return f"this is not a safetensors file ({error})"
 

@@ -12,7 +12,6 @@ from ..errors import CheckpointError
 from ..files import check_destination, replacing
 from ..models.sam3d import Sam3dGaussianDecoder, StructuredLatent
 from ..models.same_s import SameSDecoder
-from ..models.weights import default_device
 from .audio_files import audio_writer, check_audio_name
 from .common import add_model_options, path, progress_bar
 
@@ -50,7 +49,7 @@ def _decode_splats(checkpoint: Checkpoint, options: argparse.Namespace) -> None:
     latent = StructuredLatent.load(options.latent)
     count = len(latent.coords[:, 0].unique())
     outputs = _outputs(options.output, count, [*checkpoint.files, options.latent])
-    decoder = Sam3dGaussianDecoder(checkpoint, options.precision).to(default_device(options.device))
+    decoder = Sam3dGaussianDecoder.load(checkpoint, options.device, options.precision)
     with progress_bar(desc="Decoding", unit_scale=True) as progress:
         splats = decoder.decode(*latent, progress=progress)
     for output, item in zip(outputs, splats.unbatch(), strict=True):
@@ -63,7 +62,7 @@ def _decode_audio(checkpoint: Checkpoint, options: argparse.Namespace) -> None:
     (latent,) = read_latent(options.latent, AUDIO_FORMS)
     count = len(latent) if latent.dim() == 3 else 1
     outputs = _outputs(options.output, count, [*checkpoint.files, options.latent])
-    decoder = SameSDecoder(checkpoint, options.precision).to(default_device(options.device))
+    decoder = SameSDecoder.load(checkpoint, options.device, options.precision)
     with progress_bar(desc="Decoding", unit="frame") as progress:
         audio = decoder.decode(latent, progress=progress)
     for output, clip in zip(outputs, audio, strict=True):

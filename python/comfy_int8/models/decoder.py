@@ -1,5 +1,6 @@
 """What the 3D and the audio decoder share: loading, and the checks around a decoding."""
 
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
@@ -9,6 +10,8 @@ from ..checkpoint import Checkpoint, open_checkpoint
 from ..checkpoint.latents import MAX_VALUES
 from ..errors import CheckpointError
 from ..files import PathLike
+from ..nn.linear import without_casting
+from .modes import decoding
 from .weights import Precision, default_device
 
 _Self = TypeVar("_Self", bound="Decoder")
@@ -37,7 +40,7 @@ class Decoder(nn.Module):
     @classmethod
     def load(
         cls: type[_Self],
-        path: PathLike,
+        path: PathLike | Checkpoint,
         device: torch.device | str | None = None,
         precision: Precision = "stored",
     ) -> _Self:
@@ -46,7 +49,16 @@ class Decoder(nn.Module):
         `precision` is "stored" (as in the file), "int8" (quantise float layers now) or "float"
         (dequantise, as a reference). The default device is a GPU if there is one.
         """
-        return cls(open_checkpoint(path), precision).to(default_device(device))
+        target = default_device(device)
+        with decoding():
+            decoder = cls(
+                path if isinstance(path, Checkpoint) else open_checkpoint(path), precision
+            )
+            # Copies, since they are small and a mapped file may be overwritten.
+            return decoder._apply(lambda tensor: tensor.to(target, copy=True))
+
+    def _apply(self: _Self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> _Self:
+        return super()._apply(without_casting(fn), recurse)
 
     def _checked(self, result: Tensor) -> Tensor:
         if result.numel() and not torch.stack(result.aminmax()).isfinite().all():

@@ -11,7 +11,7 @@ from ..checkpoint import Checkpoint, Progress
 from ..checkpoint.same_s import TAPS, same_s_decoder
 from ..errors import CheckpointError
 from .decoder import Decoder, as_tensor
-from .modes import inference
+from .modes import decoding
 from .weights import Precision, Projection, Weights, frozen
 from .windowed import WindowBlock, tokens_at_once
 
@@ -108,7 +108,7 @@ class SameSDecoder(Decoder):
             yield self.mapping(x.view(-1).unfold(0, TAPS * width, width))
             kept = x[1 - TAPS :]
 
-    @inference()
+    @decoding()
     def decode(
         self, latent: Any, *, progress: Progress | None = None, tile_frames: int | None = None
     ) -> Tensor:
@@ -133,7 +133,6 @@ class SameSDecoder(Decoder):
             frames * _PATCHES,
             self.patch_samples,
             dtype=torch.float32,
-            device="cpu",
         )
         for item in range(batch):
             done = 0

@@ -24,7 +24,9 @@ def default_device(device: torch.device | str | None) -> torch.device:
     if device is None:
         device = "cuda" if torch.cuda.is_available() else "cpu"
     try:
-        return torch.empty(0, device=device).device
+        probe = torch.empty(1, device=device)
+        probe.cpu()  # fails on a device that holds no values
+        return probe.device
     except (RuntimeError, AssertionError) as error:
         raise ValueError(f"the device {device!r} cannot be used: {error}") from error
 

@@ -15,6 +15,16 @@ from ..errors import CheckpointError
 from .weight_view import WeightView
 
 
+def without_casting(fn: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+    """What `Module._apply` is given, but it may only move a tensor."""
+
+    def move(tensor: Tensor) -> Tensor:
+        result = fn(tensor)
+        return result if result.dtype == tensor.dtype else tensor.to(result.device)
+
+    return move
+
+
 class Int8Linear(nn.Module):
     """A linear layer whose weight is int8 `codes` and float32 `weight_scale`.
 
@@ -115,11 +125,8 @@ class Int8Linear(nn.Module):
         """Follows `.to()` and its kin to other devices, but casts only the bias."""
 
         def convert(tensor: Tensor) -> Tensor:
-            result = fn(tensor)
             is_weight = tensor is self.codes or tensor is self.weight_scale
-            return (
-                tensor.to(result.device) if is_weight and result.dtype != tensor.dtype else result
-            )
+            return (without_casting(fn) if is_weight else fn)(tensor)
 
         self.float_dtype = fn(self.codes.new_empty(0, dtype=self.float_dtype)).dtype
         return super()._apply(convert, recurse)

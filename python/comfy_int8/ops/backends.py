@@ -11,6 +11,7 @@ from .loading import build_command, has_stable_abi, library_objection, load_cpu_
 logger = logging.getLogger("comfy_int8")
 
 FALLBACK = "torch"
+_NAMES = ("cuda", "amx", "avx512_vnni", "avx_vnni", "avx2", "neon_i8mm", "neon", "portable")
 # The kernel families that passed on each card tested so far. ops/cuda.py fills it in.
 cuda_families: dict[torch.device, frozenset[str]] = {}
 
@@ -79,4 +80,6 @@ def load_native() -> None:
         try:
             select_backend(forced)
         except ValueError as error:
-            raise ValueError(f"COMFY_INT8_BACKEND: {error}") from None
+            if forced not in _NAMES:
+                raise ValueError(f"COMFY_INT8_BACKEND: {error}") from None
+            logger.warning("COMFY_INT8_BACKEND: %s. %s serves", error, backends()[0])

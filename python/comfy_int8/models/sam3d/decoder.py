@@ -10,7 +10,7 @@ from ...checkpoint import Checkpoint, Progress
 from ...checkpoint.recipes import SAM3D_SIGNATURE
 from ...errors import CheckpointError
 from ..decoder import Decoder
-from ..modes import inference
+from ..modes import decoding
 from ..weights import Precision, Weights, frozen
 from ..windowed import WindowBlock, tokens_at_once
 from .latents import GRID, StructuredLatent, cell_numbers
@@ -91,7 +91,7 @@ class Sam3dGaussianDecoder(Decoder):
             rows[:, : position.shape[1]] += position
         return h
 
-    @inference()
+    @decoding()
     def forward(self, latent: StructuredLatent, progress: Progress | None = None) -> Tensor:
         """The raw output, [N, 14 G]."""
         if latent.feats.shape[1] != self.latent_channels:
@@ -109,7 +109,7 @@ class Sam3dGaussianDecoder(Decoder):
                     progress(done, len(h) * len(self.blocks))
         return self._checked(self.out_layer(h, input_act="layer_norm", norm_eps=1e-5))
 
-    @inference()
+    @decoding()
     def decode(self, coords: Any, feats: Any, *, progress: Progress | None = None) -> Splats:
         """Gaussians on the CPU. `coords` is [N, 4] (batch item, x, y, z) or [N, 3], and `feats` [N, 8].
 
