@@ -33,10 +33,9 @@ bool has(uint32_t word, Bits... bits) {
 
 // The kinds of register that the operating system saves.
 uint32_t saved_state() {
-  uint32_t low = 0;
-  uint32_t high = 0;
-  if (has(leaf(1).ecx, 27)) asm volatile("xgetbv" : "=a"(low), "=d"(high) : "c"(0));
-  return low;
+  Leaf state;
+  if (has(leaf(1).ecx, 27)) asm volatile("xgetbv" : "=a"(state.eax), "=d"(state.edx) : "c"(0));
+  return state.eax;
 }
 
 }  // namespace

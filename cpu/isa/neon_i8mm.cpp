@@ -79,13 +79,13 @@ struct I8mm {
 
 int64_t multiply_matrices(int64_t rounds) {
   constexpr int kCount = 16;
-  uint8x16_t bytes = vdupq_n_u8(1);
+  const uint8x16_t bytes = vdupq_n_u8(1);
   int32x4_t acc[kCount] = {};
   for (int64_t round = 0; round < rounds; ++round) {
     INT8_UNROLL
     for (int32x4_t& sums : acc) {
       sums = multiply_add(sums, bytes, bytes);
-      asm volatile("" : "+w"(sums), "+w"(bytes));
+      asm volatile("" : "+w"(sums));
     }
   }
   return rounds * kCount * 2 * 2 * 8 * 2;

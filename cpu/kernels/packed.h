@@ -89,7 +89,7 @@ INT8_INLINE void packed_sums(PackedTile& tile, int64_t group, int64_t begin, int
   const char* next = tile.next_weights;
   for (int64_t at = begin; at < end; at += 8) {
     INT8_PREFETCH_L2(next_codes);
-    next_codes += 8 * T;
+    next_codes += int64_t{8} * T;
     if (next < tile.next_weights_end) {
       INT8_PREFETCH_L2(next);
       next += 64;

@@ -50,7 +50,7 @@ void panel_strip(const Block<typename Product::Vec>& block, const Weight& weight
       tile.lines = &lines[lines[0].count > 0 ? 0 : 1];
       Product::template multiply<Width>(tile, results.sums + row);
       if (groups == 1) continue;
-      INT8_PREFETCH(*scales + kRows * 4 * (groups + group));
+      INT8_PREFETCH(*scales + (groups + group) * kRows * 4);
       INT8_UNROLL
       for (int r = 0; r < kRows; ++r) {
         const V scale = V::splat(float_at(scales[r] + 4 * group));
