@@ -91,7 +91,7 @@ def compare(
             jobs[peer] = partial(lambda cast: plain(cast, *inputs).cpu(), cast)
     if options.device == "cpu":
         jobs["peak"], operations = peak_multiplier()
-    seconds = race(jobs, 0, options.rounds)
+    seconds = race(jobs, 0, patience=options.seconds)
     ours = seconds.pop("ours")
     print(f"{kind.__name__}: {ours:.3f} s")
     if options.device == "cpu":
@@ -118,10 +118,14 @@ def memory(kind: Any, latent: dict[str, Tensor], output: str, folder: Path) -> N
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--peers", nargs="*", default=["float32", "bfloat16", "unquantised"])
+    parser.add_argument(
+        "--peers", nargs="*", default=["float32", "bfloat16"], help="dtypes, or unquantised"
+    )
     parser.add_argument("--voxels", type=int, default=26_000)
     parser.add_argument("--frames", type=int, default=1292, help="1292 is 120 s")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument(
+        "--seconds", type=float, default=12, help="after which a contender has no more turns"
+    )
     options = parser.parse_args()
     print(describe_machine())
     torch.manual_seed(0)
