@@ -33,7 +33,7 @@ bool has(uint32_t word, Bits... bits) {
 
 // The kinds of register that the operating system saves.
 uint32_t saved_state() {
-  Leaf state;
+  Leaf state;  // NOLINT(misc-const-correctness): the assembly writes it
   if (has(leaf(1).ecx, 27)) asm volatile("xgetbv" : "=a"(state.eax), "=d"(state.edx) : "c"(0));
   return state.eax;
 }

@@ -14,7 +14,7 @@ void* Scratch::take(int64_t bytes) {
   std::vector<Line>& buffer = kept_[taken_++];
   const size_t lines = bytes / sizeof(Line) + 1;
   if (buffer.size() < lines) buffer = std::vector<Line>(lines);
-#ifdef INT8_SANITIZED
+#ifdef INT8_CHECKED
   buffer = std::vector<Line>(ceil_div(bytes, sizeof(Line)));  // so that nothing past it goes unseen
 #endif
   return buffer.data();

@@ -1,7 +1,7 @@
 // Compiler hints for the kernels, which need GCC or Clang.
 #pragma once
 
-#ifdef INT8_SANITIZED  // instrumented and unrolled, they would take many minutes to compile
+#ifdef INT8_CHECKED  // builds that only test, and should compile quickly
 #define INT8_INLINE inline
 #define INT8_INLINE_LAMBDA
 #define INT8_UNROLL
