@@ -25,6 +25,15 @@ static INT8_INLINE void look_ahead(TileRows& tile) {
   tile.ahead += tile.step;
 }
 
+// From the row before to this one. A block that has ended repeats its last row.
+template <class V>
+INT8_INLINE void step_down(TileRows& tile, const Block<V> (&blocks)[kStripes], int64_t row,
+                           int64_t row_bytes) {
+  INT8_UNROLL
+  for (int i = 0; i < kStripes; ++i)
+    tile.rows[i] += row > 0 && row < blocks[i].count() ? row_bytes : 0;
+}
+
 template <class T>
 using TileResults = T[kBlockRows][kStripes];  // of one token
 
@@ -52,9 +61,7 @@ INT8_INLINE void for_each_tile(const WeightRows& rows, const Tokens& tokens,
         {blocks[0].row(0), blocks[1].row(0), blocks[2].row(0), blocks[3].row(0)}, 0, step};
     for (int64_t row = 0; row < count; ++row) {
       from.ahead = ahead;
-      INT8_UNROLL
-      for (int i = 0; i < kStripes; ++i)
-        from.rows[i] += row > 0 && row < blocks[i].count() ? row_bytes : 0;
+      step_down(from, blocks, row, row_bytes);
       for (int64_t token = 0; token < tokens.count; token += per_pass) {
         with_constant<MaxTokens>(lesser(per_pass, tokens.count - token),
                                  [&](auto size) INT8_INLINE_LAMBDA {

@@ -29,6 +29,16 @@ struct PanelResults {
   alignas(64) float totals[Rows][Width];
 };
 
+template <class V, int Width>
+INT8_INLINE void add_scaled(const int32_t (&sums)[Width], float scale, bool is_first,
+                            float (&totals)[Width]) {
+  INT8_UNROLL
+  for (int t = 0; t < Width; t += kLanes) {
+    const V before = is_first ? V::splat(0) : V::load(totals + t);
+    fused(V::load_int32(sums + t), V::splat(scale), before).store(totals + t);
+  }
+}
+
 template <class Product, int Width>
 void panel_strip(const Block<typename Product::Vec>& block, const Weight& weight, PanelTile tile,
                  Lines (&lines)[2], PanelResults<Product::kRows, Width>& results) {
@@ -53,13 +63,8 @@ void panel_strip(const Block<typename Product::Vec>& block, const Weight& weight
       INT8_PREFETCH(*scales + (groups + group) * kRows * 4);
       INT8_UNROLL
       for (int r = 0; r < kRows; ++r) {
-        const V scale = V::splat(float_at(scales[r] + 4 * group));
-        INT8_UNROLL
-        for (int t = 0; t < Width; t += kLanes) {
-          float* total = &results.totals[row + r][t];
-          const V before = group == 0 ? V::splat(0) : V::load(total);
-          fused(V::load_int32(&results.sums[row + r][t]), scale, before).store(total);
-        }
+        add_scaled<V>(results.sums[row + r], float_at(scales[r] + 4 * group), group == 0,
+                      results.totals[row + r]);
       }
     }
   }

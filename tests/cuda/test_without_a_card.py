@@ -101,7 +101,7 @@ def test_a_failed_allocation_has_pytorchs_own_type(monkeypatch):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_fallback_reads_no_value_back(family):
     for name, arguments, keywords, _ in known_answers.cases(family):
-        operator = getattr(reference, name.lstrip("_"))
+        operator = known_answers.definition(name)
         on_meta = operator(
             *tree_map_only(torch.Tensor, lambda t: t.to("meta"), arguments), **keywords
         )

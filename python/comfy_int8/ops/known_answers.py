@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-from . import reference
+from . import attention, reference
 
 # The operator, its arguments and keywords, and the error allowed: 0 where the bits must agree.
 Case = tuple[str, tuple[Any, ...], dict[str, Any], float]
@@ -70,11 +70,16 @@ def cases(family: str) -> Iterator[Case]:
         yield "_attention", (*tensors, 1e-5, 0.05, 50, 1), {}, 1e-4
 
 
+def definition(name: str) -> Any:
+    """The operator in plain PyTorch."""
+    return attention.attention if name == "_attention" else getattr(reference, name)
+
+
 def check(operators: Any, family: str, device: torch.device) -> None:
     """Raises AssertionError if `operators` give a wrong answer on the device."""
     for name, arguments, keywords, tolerance in cases(family):
         moved = tree_map_only(Tensor, lambda tensor: tensor.to(device, copy=True), arguments)
         actual = getattr(operators, name)(*moved, **keywords)
         with torch.autocast("cpu", enabled=False):
-            expected = getattr(reference, name.lstrip("_"))(*arguments, **keywords)
+            expected = definition(name)(*arguments, **keywords)
         torch.testing.assert_close(actual, expected, rtol=0, atol=tolerance, check_device=False)
