@@ -1,4 +1,6 @@
 cmake_minimum_required(VERSION 3.24)
+# Before project(), which under MSVC would choose Debug.
+set(CMAKE_BUILD_TYPE Release CACHE STRING "The build type")
 project(comfy_int8 LANGUAGES CXX)
 
 option(INT8_TORCH "Build the operator library, which needs torch 2.10 or later" ON)
@@ -8,9 +10,6 @@ set(INT8_CUDA_ARCHITECTURES "75-real;80-real;86-real;89-real;90a-real;100-real;1
 option(INT8_PROBES "Build the benchmarks' probes, if pybind11 and Python's headers are there" ON)
 option(INT8_TESTS "Build the kernels' own tests" OFF)
 
-if(NOT CMAKE_BUILD_TYPE)
-  set(CMAKE_BUILD_TYPE Release)
-endif()
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CUDA_STANDARD 17)
@@ -42,6 +41,8 @@ if(MSVC)
   endif()
   list(TRANSFORM arithmetic PREPEND /clang:)
   target_compile_definitions(int8_core INTERFACE NOMINMAX)
+  # With delayed template parsing, torch's stable headers pick the wrong overloads for lists.
+  target_compile_options(int8_core INTERFACE $<$<COMPILE_LANGUAGE:CXX>:/Zc:twoPhase>)
 endif()
 target_compile_options(int8_core INTERFACE
   "$<$<COMPILE_LANGUAGE:CXX>:$<IF:$<BOOL:${MSVC}>,/W3,-Wall>;-Wextra;${arithmetic}>"

@@ -9,20 +9,45 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import uuid
+from contextlib import suppress
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
+PACKAGE = ROOT / "python" / "comfy_int8"
 BUILD = ROOT / "build" / "native"
 # pip puts CMake and Ninja beside this Python, which need not be on the PATH.
 PATH = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
 COMPILERS = ("clang-cl",) if sys.platform == "win32" else ("c++", "g++", "clang++")
+GET_COMPILER = (
+    "install Visual Studio's C++ Clang tools, open its developer prompt"
+    if sys.platform == "win32"
+    else "install GCC or Clang"
+)
 
 
-def holds(condition: str) -> bool:
+def holds(condition: str, **settings: str) -> bool:
     """Asks a new process, in which a library that does not suit this system can do no harm."""
-    code = f"import sys; sys.path[:0] = sys.argv[1:]; import torch, comfy_int8; exit(not ({condition}))"
+    code = "import sys; sys.path[:0] = sys.argv[1:]; import torch, comfy_int8; "
+    code += f"sys.exit(not ({condition}))"
     command = [sys.executable, "-c", code, str(ROOT / "python")]
-    return subprocess.run(command, capture_output=True, check=False).returncode == 0
+    environment = {**os.environ, "COMFY_INT8_BACKEND": "", **settings}
+    return subprocess.run(command, env=environment, capture_output=True).returncode == 0
+
+
+def put_in_place(file: Path) -> None:
+    """Leaves the old library whole for any ComfyUI that has it loaded.
+
+    Windows lets a loaded library be renamed, but neither replaced nor deleted, so the old one is moved
+    aside, and a later run deletes it.
+    """
+    target = PACKAGE / file.name
+    if target.exists():
+        target.rename(PACKAGE / f".{uuid.uuid4().hex}.replaced")
+    file.rename(target)
+    for old in PACKAGE.glob(".*.replaced"):
+        with suppress(PermissionError):
+            old.unlink()
 
 
 def build(compiler: str, options: list[str]) -> None:
@@ -37,15 +62,22 @@ def build(compiler: str, options: list[str]) -> None:
     python = f"-DPython_EXECUTABLE={sys.executable}"
     for arguments in (
         ["--fresh", "-S", str(ROOT), "-B", str(BUILD), *ninja, python, *options],
-        ["--build", str(BUILD), "--parallel", str(os.cpu_count() or 1)],
+        ["--build", str(BUILD), "--config", "Release", "--parallel", str(os.cpu_count() or 1)],
         ["--install", str(BUILD), "--prefix", str(staged)],
     ):
         subprocess.run(
             [cmake, *arguments], check=True, env={**os.environ, "PATH": PATH, "CXX": compiler}
         )
-    # A rename leaves the old file whole for any ComfyUI that has it loaded.
     for file in (staged / "comfy_int8").iterdir():
-        file.replace(ROOT / "python" / "comfy_int8" / file.name)
+        put_in_place(file)
+
+
+def withdraw_if_it_crashes() -> None:
+    """The pack survives a library that raises, but nothing survives one that ends the process."""
+    if not holds("True") and holds("True", COMFY_INT8_BACKEND="torch"):
+        for library in PACKAGE.glob("*comfy_int8_cpu.*"):
+            library.replace(BUILD / library.name)
+        raise OSError(f"the library crashes Python as it loads, so it was moved to {BUILD}")
 
 
 def install(options: list[str]) -> str:
@@ -57,10 +89,13 @@ def install(options: list[str]) -> str:
     )
     fallback = "Until then, everything runs on the slower PyTorch fallback."
     if not options and compiler is None:
-        return f"there is no {' or '.join(COMPILERS)}; install GCC or Clang, and run this again. {fallback}"
+        return (
+            f"there is no {' or '.join(COMPILERS)}; {GET_COMPILER}, and run this again. {fallback}"
+        )
     if not options and holds("torch.__version__ < '2.10.0.dev0'"):
         return f"the native library needs torch 2.10 or later; update it, and run this again. {fallback}"
     build(compiler or COMPILERS[0], options)
+    withdraw_if_it_crashes()
     return "the native library is built."
 
 

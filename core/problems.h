@@ -7,6 +7,7 @@
 #include <cfloat>
 #include <cmath>
 #include <cstdint>
+#include <limits>
 #include <vector>
 
 namespace int8 {
@@ -173,10 +174,13 @@ static constexpr void butterfly(T& a, T& b, T& c, T& d) {
   d = back - front_step;
 }
 
+// Not the macro NAN, which torch's headers undefine on Windows.
+inline constexpr float kNaN = std::numeric_limits<float>::quiet_NaN();
+
 // The scale that maps this largest magnitude to 127; NaN if it is not finite.
 static constexpr float scale_for(float magnitude) {
   const float scale = magnitude / 127 > 1e-30F ? magnitude / 127 : 1e-30F;
-  return magnitude <= FLT_MAX ? scale : NAN;
+  return magnitude <= FLT_MAX ? scale : kNaN;
 }
 
 // A token's own position, and the keys that it sees.

@@ -5,6 +5,8 @@
 #ifdef __linux__
 #include <sys/syscall.h>
 #include <unistd.h>
+#elif defined(_WIN32)
+#include <windows.h>
 #endif
 
 #include "cpu/features.h"
@@ -68,6 +70,10 @@ const char* lacks_amx() {
   constexpr int kTileData = 18;
   if (syscall(SYS_arch_prctl, kRequestPermission, kTileData) != 0)
     return "Linux refused this process the use of AMX";
+#elif defined(_WIN32)
+  // The register above may be a host's, as under Wine, where a tile instruction would then fault.
+  if (!has(static_cast<uint32_t>(GetEnabledXStateFeatures()), 17, 18))
+    return "this Windows does not let programs use AMX";
 #endif
   return nullptr;
 }

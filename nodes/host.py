@@ -9,6 +9,7 @@ import comfy.model_management as memory
 import comfy.model_patcher
 import comfy.utils
 import folder_paths
+import torch
 from torch import Tensor, nn
 
 CATEGORY = "INT8"
@@ -99,10 +100,13 @@ class Managed(Generic[Model]):
 
     def __init__(self, model: Model) -> None:
         self.model = model
+        devices = memory.get_torch_device(), memory.unet_offload_device()
+        # On a Mac the NEON kernels serve the CPU. MPS would get the fallback, and is reported to give
+        # wrong results for some layouts of attention (pytorch/pytorch#181133 and #184180).
+        if devices[0].type == "mps":
+            devices = torch.device("cpu"), torch.device("cpu")
         # Not the dynamic patcher, which streams only layers that are built on ComfyUI's own.
-        self.patcher = comfy.model_patcher.ModelPatcher(
-            model, memory.get_torch_device(), memory.unet_offload_device()
-        )
+        self.patcher = comfy.model_patcher.ModelPatcher(model, *devices)
 
     def ready(self, working_bytes: int) -> Model:
         memory.load_models_gpu([self.patcher], memory_required=working_bytes, force_full_load=True)

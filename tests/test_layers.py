@@ -38,3 +38,13 @@ def test_kernels_know_nothing_above_them():
             text = file.read_text("utf-8")
             assert set(re.findall(r'#include "(\w+)/', text)) <= allowed, file
             assert not re.search("#include <(torch|ATen|c10|pybind11|Python)", text), file
+
+
+def test_only_the_installer_can_start_a_process():
+    """The Comfy registry holds a pack back for review if its code names any of these."""
+    for file in (ROOT / "__init__.py", *(ROOT / "nodes").rglob("*.py"), *PACKAGE.rglob("*.py")):
+        found = re.search(
+            r"subprocess|os\.(system|popen|exec|spawn)|\b(?<!\.)(eval|exec)\(",
+            file.read_text("utf-8"),
+        )
+        assert not found, file

@@ -28,7 +28,7 @@ def test_the_doctor_accounts_for_every_back_end(capsys):
 def test_the_doctor_blames_a_forced_back_end():
     report = run_python(DOCTOR, COMFY_INT8_BACKEND="torch").stdout
     assert "not used: COMFY_INT8_BACKEND is torch\n" in report
-    assert "fix: unset COMFY_INT8_BACKEND" in report
+    assert "set COMFY_INT8_BACKEND" in report.partition("fix: ")[2]
 
 
 @pytest.mark.parametrize(
@@ -49,7 +49,9 @@ def test_without_a_usable_library_the_fallback_serves_and_the_fix_is_given(
 ):
     package = tmp_path / "python/comfy_int8"
     shutil.copytree(
-        ROOT / "python/comfy_int8", package, ignore=shutil.ignore_patterns("*.so", "*.dylib")
+        ROOT / "python/comfy_int8",
+        package,
+        ignore=shutil.ignore_patterns("*.so", "*.dylib", "*.dll"),
     )
     (tmp_path / "install.py").touch()
     if content is not None:
@@ -63,6 +65,34 @@ def test_without_a_usable_library_the_fallback_serves_and_the_fix_is_given(
     for text in (done.stdout, done.stderr):
         assert text.count(cause) == 1
         assert str(tmp_path / "install.py") in text
+
+
+FAULTY_LIBRARY = """
+import pathlib, shutil, torch
+def load(_):
+    global library
+    library = torch.library.Library("int8", "DEF")
+    for schema in pathlib.Path({schemas!a}).read_text().splitlines():
+        library.define(schema)
+    library.define("_cpu_backends() -> str[]")
+    library.define("_cpu_backend(str? name=None) -> str")
+    library.impl("_cpu_backends", lambda: {listing}, "CompositeImplicitAutograd")
+    library.impl("_cpu_backend", lambda name=None: "portable", "CompositeImplicitAutograd")
+    library.impl("multi_linear", lambda *a, **k: torch.zeros(1, 1), "CPU")
+torch.ops.load_library = load
+import comfy_int8
+one = torch.ones(1, 1)
+print(comfy_int8.diagnose(), torch.ops.int8.multi_linear(3 * one, [one], []).item())
+"""
+
+
+@pytest.mark.parametrize("listing", ["int('vector too long')", "['portable', '']"])
+def test_a_library_that_loads_and_then_fails_leaves_the_fallback(listing):
+    schemas = str(ROOT / "python/comfy_int8/ops/schemas.txt")
+    done = run_python(FAULTY_LIBRARY.format(schemas=schemas, listing=listing))
+    assert done.stdout.startswith("Active back end: torch\n")
+    assert done.stdout.endswith(" 3.0\n")
+    assert "loads, but then fails" in done.stdout
 
 
 def test_another_owner_of_the_namespace_is_named():

@@ -6,7 +6,8 @@ import shutil
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import ROOT, assert_same, random_codes, run_python
+from helpers import ROOT, assert_same, random_codes, rotated, run_python
+from torch.autograd import forward_ad
 
 import comfy_int8
 
@@ -82,6 +83,37 @@ def test_gradients_are_those_of_the_dequantised_layer(act, rows):
     torch.testing.assert_close(
         torch.autograd.grad(actual, inputs, grad), torch.autograd.grad(expected, inputs, grad)
     )
+
+
+@pytest.mark.parametrize("kind", ["int8", "float"])
+@pytest.mark.parametrize("rotation", [0, 16])
+def test_every_mode_of_differentiation(kind, rotation):
+    codes, scale = int8.quantize(torch.randn(8, 64), rotation)
+    operands = ([codes], [scale]) if kind == "int8" else ([codes * scale], [])
+    w = rotated(codes * scale, rotation).float()
+    primals = tuple(torch.randn(shape) for shape in [(3, 64), 8, 64, (3, 8), 8])
+    tangents, grad = tuple(map(torch.randn_like, primals)), torch.randn(3, 8)
+
+    def ours(x, bias, *fused):
+        return int8.multi_linear(x, *operands, bias, rotation, *fused, input_act="rms_norm")
+
+    def plain(x, bias, norm, residual, gain):
+        return residual + gain * F.linear(F.rms_norm(x, (64,), norm, 1e-6), w, bias)
+
+    def derivatives(f):
+        with forward_ad.dual_level():
+            dual = forward_ad.unpack_dual(f(*map(forward_ad.make_dual, primals, tangents)))
+        assert_same(dual.primal, f(*primals))
+        leaves = [t.clone().requires_grad_() for t in primals]
+        return (
+            dual.tangent,
+            torch.func.jvp(f, primals, tangents)[1],
+            torch.autograd.grad(f(*leaves), leaves, grad),
+            torch.func.vjp(f, *primals)[1](grad),
+            torch.func.jacfwd(f, 1)(*primals),
+        )
+
+    torch.testing.assert_close(derivatives(ours), derivatives(plain), rtol=1e-4, atol=1e-4)
 
 
 def test_codes_and_scales_of_a_parameter_are_constants():

@@ -11,8 +11,16 @@ from torch import Tensor
 from .reference import activate
 
 
-def _turn(x: Tensor, rope: Tensor) -> Tensor:
-    """Turns as many of the first elements as `rope` has cosines and sines."""
+def _sdpa(
+    query: Tensor, key: Tensor, value: Tensor, seen: Tensor | None, scale: float | None = None
+) -> Tensor:
+    if query.is_mps:  # which is reported to give wrong values for strided inputs
+        query, key, value = query.contiguous(), key.contiguous(), value.contiguous()
+    return F.scaled_dot_product_attention(query, key, value, seen, scale=scale)
+
+
+def _apply_rope(x: Tensor, rope: Tensor) -> Tensor:
+    """Rotates as many of the first elements as `rope` has cosines and sines."""
     cos, sin = rope.chunk(2, dim=-1)
     front, back, rest = x.tensor_split((cos.shape[-1], rope.shape[-1]), dim=-1)
     return torch.cat((front * cos - back * sin, back * cos + front * sin, rest), dim=-1)
@@ -39,7 +47,7 @@ def attention(
     angles = rope[positions][:, None]
 
     def prepare(x: Tensor, norm: Tensor | None) -> Tensor:
-        return _turn(activate(x, None, norm, norm_eps), angles)
+        return _apply_rope(activate(x, None, norm, norm_eps), angles)
 
     query = prepare(query, q_norm)
     new = torch.stack((prepare(key, k_norm), value), dim=1)
@@ -53,7 +61,7 @@ def attention(
             seen &= places <= positions[rows, None, -1:, None]
         # The queries that share a key head count as that many more tokens, so no key is copied.
         shared = query[rows].unflatten(1, (kv_heads, -1))
-        y = F.scaled_dot_product_attention(
+        y = _sdpa(
             shared.flatten(2, 3),
             cache[rows, 0, :, span],
             cache[rows, 1, :, span],
@@ -77,10 +85,10 @@ def _attend_windows(
 
     def prepare(x: Tensor, which: int) -> Tensor:
         x = x if norms is None else activate(x, "dynamic_tanh", norms[which], 0)
-        return x if rope is None else _turn(x, rope[: x.shape[2]])
+        return x if rope is None else _apply_rope(x, rope[: x.shape[2]])
 
     def attend(query: Tensor, key: Tensor) -> Tensor:
-        return F.scaled_dot_product_attention(prepare(query, 0), prepare(key, 1), value, seen)
+        return _sdpa(prepare(query, 0), prepare(key, 1), value, seen)
 
     y = attend(query, key) - attend(*second) if second else attend(query, key)
     return y.transpose(1, 2).flatten(2)

@@ -67,12 +67,15 @@ def select_backend(name: str) -> None:
     torch.ops.int8._cpu_backend(name)
 
 
-def load_native() -> None:
+def load_native(overrides: torch.library.Library) -> None:
     """Loads the library unless the operators exist already, and applies `COMFY_INT8_BACKEND`."""
     forced = forced_backend()
     if forced != FALLBACK and not hasattr(torch.ops.int8, "linear") and (why := load_cpu_library()):
         advice = f". To build it, run: {build_command('cpu')}" if has_stable_abi() else ""
         logger.warning("comfy-int8 runs on its slower PyTorch fallback: %s%s", why, advice)
+        if hasattr(torch.ops.int8, "_cpu_backends"):
+            # It cannot be unloaded. This way every copy of the package finds no back end in it.
+            overrides.impl("_cpu_backends", list, "CompositeImplicitAutograd")
     for name, objection in cpu_objections().items():
         if "known-answer" in objection:
             logger.warning("The %s back end %s; %s serves", name, objection, cpu_backend())

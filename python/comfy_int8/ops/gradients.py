@@ -1,56 +1,131 @@
-"""The gradients of `linear` and `multi_linear`: those of the dequantised layer, with frozen weights."""
+"""The derivatives of `linear` and `multi_linear`: those of the dequantised layer, with frozen weights."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
-from .reference import activate
-
-
-def remember(ctx: Any, inputs: tuple[Any, ...], keyword_only_inputs: Any, output: Tensor) -> None:
-    x, weights, scales, bias, ctx.rotation, norm_weight, _, residual_scale = inputs
-    ctx.listed = isinstance(weights, list)
-    if not ctx.listed:
-        weights, scales = [weights], [scales]
-    ctx.count = len(weights)
-    ctx.input_act = keyword_only_inputs["input_act"]
-    ctx.norm_eps = keyword_only_inputs["norm_eps"]
-    ctx.save_for_backward(x, bias, norm_weight, residual_scale, *weights, *scales)
+from .reference import activate, rotate
 
 
-def backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
-    x, bias, norm_weight, residual_scale, *rest = ctx.saved_tensors
-    weights, scales = rest[: ctx.count], rest[ctx.count :]
-    # The dispatcher drops trailing arguments that have their default value.
-    wanted = (*ctx.needs_input_grad, *[False] * 5)
-    if scales:
-        weights = [
-            torch.ops.int8.dequantize(weight, scale.detach(), ctx.rotation)
-            for weight, scale in zip(weights, scales, strict=True)
-        ]
-    w = torch.cat(weights).detach().float()
+def _float_weight(weights: Sequence[Tensor], scales: Sequence[Tensor], rotation: int) -> Tensor:
+    """The matrix by which the unrotated input is, in effect, multiplied."""
+    if not scales:
+        return rotate(torch.cat([w.detach().float() for w in weights]), rotation)
+    pairs = zip(weights, scales, strict=True)
+    return torch.cat([torch.ops.int8.dequantize(w, s.detach(), rotation) for w, s in pairs])
 
-    def prologue(x: Tensor, norm_weight: Tensor | None = None) -> Tensor:
-        return activate(x.float(), ctx.input_act, norm_weight, ctx.norm_eps)
 
-    def sum_rows(rows: Tensor) -> Tensor:
-        return rows.unsqueeze(0).flatten(0, -2).sum(0)
+class _Call:
+    """One call's constants. Only the input, the bias and the fused tensors have derivatives."""
 
-    primals = (x,) if norm_weight is None else (x, norm_weight)
-    activated, pull_back = torch.func.vjp(prologue, *primals)[:2]
-    inner = grad.float() if residual_scale is None else grad.float() * residual_scale
-    grad_x, *grad_norm = pull_back(inner @ w)
-    grad_scale = None
-    if wanted[7]:
-        grad_scale = sum_rows(grad * (activated @ w.t() + (0 if bias is None else bias)))
-    return (
-        grad_x,
-        [None] * len(weights) if ctx.listed else None,
-        [None] * len(scales) if ctx.listed else None,
-        sum_rows(inner) if wanted[3] else None,
-        None,
-        grad_norm[0] if grad_norm else None,
-        grad if wanted[6] else None,
-        grad_scale,
-    )[: len(ctx.needs_input_grad)]
+    def __init__(self, weights: Any, scales: Any, rotation: int, options: dict[str, Any]) -> None:
+        self.weights: list[Tensor] = [weights] if isinstance(weights, Tensor) else weights
+        self.scales: list[Tensor] = [scales] if isinstance(scales, Tensor) else scales
+        self.rotation, self.options = rotation, options
+
+    def prologue(self, x: Tensor, norm_weight: Tensor | None = None) -> Tensor:
+        act, eps = self.options.get("input_act"), self.options.get("norm_eps", 1e-6)
+        return activate(x.float(), act, norm_weight, eps)
+
+    def smooth(self, x: Tensor, *others: Tensor | None) -> Tensor:
+        """The dequantised layer, in operators that PyTorch differentiates in every mode."""
+        bias, norm_weight, residual, gain = others
+        y = (
+            self.prologue(x, norm_weight)
+            @ _float_weight(self.weights, self.scales, self.rotation).t()
+        )
+        y = y if bias is None else y + bias
+        y = y if gain is None else y * gain
+        return y if residual is None else y + residual
+
+
+class _Backward(torch.autograd.Function):
+    """Keeps only the codes between the two passes, and never the dequantised weight."""
+
+    @staticmethod
+    def forward(ctx: Any, call: _Call, run: Callable[[], Tensor], *tensors: Tensor) -> Tensor:
+        x, bias, norm_weight, _, gain = tensors
+        ctx.call = call
+        ctx.save_for_backward(x, bias, norm_weight, gain, *call.weights, *call.scales)
+        return run()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        x, bias, norm_weight, gain, *held = ctx.saved_tensors
+        count = len(ctx.call.weights)
+        w = _float_weight(held[:count], held[count:], ctx.call.rotation)
+        wants_bias, _, wants_residual, wants_gain = ctx.needs_input_grad[3:]
+
+        def sum_rows(rows: Tensor) -> Tensor:
+            return rows.unsqueeze(0).flatten(0, -2).sum(0)
+
+        primals = (x,) if norm_weight is None else (x, norm_weight)
+        activated, pull_back = torch.func.vjp(ctx.call.prologue, *primals)[:2]
+        inner = grad.float() if gain is None else grad.float() * gain
+        grad_x, *grad_norm = pull_back(inner @ w)
+        grad_gain = None
+        if wants_gain:
+            grad_gain = sum_rows(grad * (activated @ w.t() + (0 if bias is None else bias)))
+        return (
+            None,
+            None,
+            grad_x,
+            sum_rows(inner) if wants_bias else None,
+            grad_norm[0] if grad_norm else None,
+            grad if wants_residual else None,
+            grad_gain,
+        )
+
+
+def below_autograd(operator: Callable[..., Any]) -> Callable[..., Any]:
+    """The operator with constant results."""
+
+    def kernel(*args: Any, **kwargs: Any) -> Any:
+        with torch._C._AutoDispatchBelowAutograd():
+            return operator(*args, **kwargs)
+
+    return kernel
+
+
+def differentiable(operator: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """What serves a linear operator under the dispatch key Autograd.
+
+    `torch.library.register_autograd` has no forward mode, and gives zeros for it.
+    """
+    constant = below_autograd(operator)
+
+    def kernel(
+        x: Tensor,
+        weights: Any,
+        scales: Any,
+        bias: Tensor | None = None,
+        rotation: int = 0,
+        norm_weight: Tensor | None = None,
+        residual: Tensor | None = None,
+        gain: Tensor | None = None,
+        **options: Any,
+    ) -> Tensor:
+        def run() -> Tensor:
+            return constant(
+                x, weights, scales, bias, rotation, norm_weight, residual, gain, **options
+            )
+
+        tensors = (x, bias, norm_weight, residual, gain)
+        is_forward = forward_ad._current_level >= 0
+        if not is_forward and not (
+            torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors)
+        ):
+            return run()
+        call = _Call(weights, scales, rotation, options)
+        if not (is_forward or torch._C._are_functorch_transforms_active()):
+            return _Backward.apply(call, run, *tensors)
+        # The exact value, plus a zero that carries the derivatives.
+        exact = run()
+        with torch.autocast(x.device.type, enabled=False):
+            smooth = call.smooth(*tensors)
+        return exact + (smooth - smooth.detach()).to(exact.dtype)
+
+    return kernel

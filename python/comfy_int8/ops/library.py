@@ -66,33 +66,24 @@ def register() -> None:
         "int8::multi_linear", _ANY_DEVICE
     ):
         return
-    load_native()
-    native = hasattr(torch.ops.int8, "linear")
-    library = torch.library.Library("int8", "FRAGMENT" if native else "DEF")
+    library = torch.library.Library("int8", "FRAGMENT")
     _registrations.append(library)
-    if not native:
-        for schema in SCHEMAS:
+    load_native(library)
+    native = hasattr(torch.ops.int8, "linear")
+    if not native:  # owning the namespace keeps a library that is loaded later from defining it too
+        library = torch.library.Library("int8", "DEF")
+        _registrations.append(library)
+    for schema in SCHEMAS:
+        if not hasattr(torch.ops.int8, schema.partition("(")[0]):
             library.define(schema)
     for name, (fallback, check) in OPERATORS.items():
         library.impl(name, _without_autocast(fallback), _ANY_DEVICE)
-        if native and cpu_backend() == FALLBACK:  # every native back end failed its test
+        if native and cpu_backend() == FALLBACK:  # the library, or each back end, failed its test
             library.impl(name, _without_autocast(fallback), "CPU")
         if library_path("cuda").is_file() and name not in _LEFT_TO_PYTORCH_ON_CUDA:
             library.impl(name, cuda.kernel(name, _without_autocast(fallback)), "CUDA")
         torch.library.register_fake(f"int8::{name}", _shape_function(check), lib=library)
-    for name in ("linear", "multi_linear"):
-        torch.library.register_autograd(
-            f"int8::{name}", gradients.backward, setup_context=gradients.remember, lib=library
-        )
-    for name in ("quantize", "dequantize"):
-        library.impl(name, _detached(getattr(torch.ops.int8, name).default), "Autograd")
-
-
-def _detached(operator: Callable[..., Any]) -> Callable[..., Any]:
-    """Codes and scales are constants: nothing is differentiated through them."""
-
-    def kernel(*args: Any, **kwargs: Any) -> Any:
-        with torch._C._AutoDispatchBelowAutograd():
-            return operator(*args, **kwargs)
-
-    return kernel
+    for name in ("linear", "multi_linear", "quantize", "dequantize"):
+        # Codes and scales are constants: nothing is differentiated through them.
+        wrap = gradients.differentiable if "linear" in name else gradients.below_autograd
+        library.impl(name, wrap(getattr(torch.ops.int8, name).default), "Autograd")

@@ -1,8 +1,8 @@
 """Finds and loads the native libraries, and says what to do when that fails."""
 
 import mmap
+import re
 import shlex
-import subprocess
 import sys
 from functools import cache
 from pathlib import Path
@@ -28,8 +28,12 @@ def has_stable_abi() -> bool:
 
 
 def python_command(*words: str) -> str:
-    join = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
-    return join([sys.executable, *words])
+    command = [sys.executable, *words]
+    if sys.platform == "win32":  # whose paths cannot hold a quotation mark
+        return " ".join(
+            f'"{word}"' if re.search(r"[\s&()<>^|]", word) else word for word in command
+        )
+    return shlex.join(command)
 
 
 def build_command(device: str) -> str:
@@ -60,11 +64,26 @@ def library_objection(device: str) -> str | None:
     return _load_errors.get(device)
 
 
+def _try_calls() -> None:
+    """The kernels test themselves. This tests how lists and strings cross the stable ABI."""
+    int8 = torch.ops.int8
+    if "portable" not in int8._cpu_backends():
+        raise RuntimeError("it does not list its back ends")
+    if int8._cpu_backend():
+        x = torch.full((1, 4), 127, dtype=torch.float32, device="cpu")
+        y = int8.multi_linear(x, [x.to(torch.int8)], [x[:, :1]], input_act="gelu")
+        if y.item() != 4 * 127**3:
+            raise RuntimeError(f"a known product gave {y.item()}")
+
+
 def load_cpu_library() -> str | None:
-    """Returns why it did not load, if it did not."""
+    """Returns why it cannot serve, if it cannot. It may have defined its operators all the same."""
     if library_objection("cpu") is None:
         try:
             torch.ops.load_library(str(library_path("cpu")))
+            _try_calls()
         except OSError as error:
             _load_errors["cpu"] = f"the native library does not load ({error.__cause__ or error})"
+        except Exception as error:  # C++ exceptions arrive as many types
+            _load_errors["cpu"] = f"the native library loads, but then fails ({error!s:.200})"
     return library_objection("cpu")
