@@ -1,6 +1,7 @@
 // AVX2. vpmaddubsw saturates if a pair of products passes 16 bits, and both forms prevent that.
 // The dot form gives it |w|, and the codes with w's sign. The packed form saves that instruction:
-// it adds 128 to the weights, and splits the rare pair of codes that could saturate.
+// it adds 128 to the weights, and splits the rare pair of codes that could saturate. Where such
+// pairs are common, it multiplies as the dot form does.
 #include "cpu/isa/avx2.h"
 
 #include "cpu/kernels/make_backend.h"

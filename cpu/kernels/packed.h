@@ -18,10 +18,33 @@ struct Spill {
 };
 static_assert(sizeof(Spill) == kSpillBytes * 4);
 
+// A spill costs about as much as this many quads lose in the dot form's slower step, which cannot
+// saturate. A tile with more spills than that takes the step, and its list is only kSignedTile.
+inline constexpr int64_t kQuadsPerSpill = 12;
+inline constexpr Spill kSignedTile = {-1, 0};
+
+template <class Isa>
+bool spills_are_common(const char* codes, int64_t row_bytes, int64_t count, int64_t k) {
+  int64_t spills = 0;
+  for (int64_t t = 0; t < count; ++t) {
+    for (int64_t at = 0; at < k; at += Isa::kBytes) {
+      spills += __builtin_popcountll(Isa::large_quads(Isa::load(codes + t * row_bytes + at)));
+    }
+  }
+  return spills * kQuadsPerSpill * 4 > count * k;
+}
+
 // Sets offsets[token][group] to minus what the weights' 128 adds to each sum, and lists the spills.
 template <class Isa>
 void prepare_packed(char* codes, int64_t row_bytes, int64_t count, int64_t k, int64_t groups,
                     int32_t* offsets, char* spills) {
+  if constexpr (Isa::kSaturates) {
+    if (spills_are_common<Isa>(codes, row_bytes, count, k)) {
+      std::memset(offsets, 0, count * groups * sizeof *offsets);
+      std::memcpy(spills, &kSignedTile, sizeof kSignedTile);
+      return;
+    }
+  }
   const auto plus_128 = Isa::broadcast(INT32_MIN | 0x808080);
   const int64_t run = k / groups;
   for (int64_t i = 0; i < count * groups; ++i) {
@@ -72,7 +95,7 @@ struct PackedTile {
 };
 
 // sums[token][row] = the exact product over one group's columns. They may wrap around on the way.
-template <class Isa, int T>
+template <class Isa, int T, bool Signed>
 INT8_INLINE void packed_sums(PackedTile& tile, int64_t group, int64_t begin, int64_t end,
                              typename Isa::Sums (&acc)[T][Isa::kPackedRows * 4 / Isa::kBytes]) {
   constexpr int kVectors = Isa::kPackedRows * 4 / Isa::kBytes;
@@ -103,8 +126,13 @@ INT8_INLINE void packed_sums(PackedTile& tile, int64_t group, int64_t begin, int
       for (int t = 0; t < T; ++t) {
         const auto quad = Isa::broadcast(quad_at(codes[t] + at + i));
         INT8_UNROLL
-        for (int v = 0; v < kVectors; ++v)
-          acc[t][v] = Isa::unsigned_add(acc[t][v], weights[v], quad);
+        for (int v = 0; v < kVectors; ++v) {
+          if constexpr (Signed) {
+            acc[t][v] = Isa::dot_add(acc[t][v], Isa::dot_weights(Isa::add_128(weights[v])), quad);
+          } else {
+            acc[t][v] = Isa::unsigned_add(acc[t][v], weights[v], quad);
+          }
+        }
       }
     }
   }
@@ -129,7 +157,7 @@ INT8_INLINE void add_spills(PackedTile& tile, int64_t end, int32_t (*sums)[Isa::
 
 // totals[token][row] = the sum as a float, or with groups the total of their scaled sums. It is a
 // function of its own so that its loop has all the registers.
-template <class Isa, int T, bool Grouped>
+template <class Isa, int T, bool Grouped, bool Signed>
 INT8_NOINLINE void packed_tile(PackedTile& shared, int64_t run, const float* scales,
                                float (*totals)[Isa::kPackedRows]) {
   using V = typename Isa::Vec;
@@ -141,7 +169,7 @@ INT8_NOINLINE void packed_tile(PackedTile& shared, int64_t run, const float* sca
     V::splat(0).store(totals[i / kRows] + i % kRows);
   for (int64_t group = 0; group < (Grouped ? tile.groups : 1); ++group, scales += kRows) {
     typename Isa::Sums acc[T][kVectors];
-    packed_sums<Isa, T>(tile, group, group * run, (group + 1) * run, acc);
+    packed_sums<Isa, T, Signed>(tile, group, group * run, (group + 1) * run, acc);
     INT8_REREAD(totals);  // or GCC keeps a second copy of them on the stack
     alignas(64) int32_t sums[T][kRows];
     INT8_UNROLL
@@ -149,7 +177,7 @@ INT8_NOINLINE void packed_tile(PackedTile& shared, int64_t run, const float* sca
       Isa::store(acc[i / kVectors][i % kVectors],
                  sums[i / kVectors] + i % kVectors * (Isa::kBytes / 4));
     }
-    if constexpr (Isa::kSaturates) add_spills<Isa>(tile, (group + 1) * run, sums);
+    if constexpr (Isa::kSaturates && !Signed) add_spills<Isa>(tile, (group + 1) * run, sums);
     INT8_UNROLL
     for (int64_t r = 0; r < kRows; r += kLanes) {
       INT8_UNROLL
@@ -161,6 +189,14 @@ INT8_NOINLINE void packed_tile(PackedTile& shared, int64_t run, const float* sca
     }
   }
   shared.next_weights = tile.next_weights;
+}
+
+template <class Isa, int T, bool Grouped>
+INT8_INLINE auto tile_kernel([[maybe_unused]] const PackedTile& tile) {
+  if constexpr (Isa::kSaturates) {
+    if (quad_at(tile.spills) == kSignedTile.place) return packed_tile<Isa, T, Grouped, true>;
+  }
+  return packed_tile<Isa, T, Grouped, false>;
 }
 
 // A strip of the workspace: kPackedRows rows of weights, then their scales as [group][row].
@@ -207,8 +243,9 @@ void multiply_strip(const WeightRows& rows, int64_t first, const Tokens& tokens,
     outputs[0].template prefetch<kBlocks>(tokens.first + token, count);
     alignas(64) float totals[kTokens][kRows];
     with_constant<kTokens>(count, [&](auto size) {
-      (weight.groups > 1 ? packed_tile<Isa, size, true>
-                         : packed_tile<Isa, size, false>)(tile, run, group_scales, totals);
+      const auto kernel = weight.groups > 1 ? tile_kernel<Isa, size, true>(tile)
+                                            : tile_kernel<Isa, size, false>(tile);
+      kernel(tile, run, group_scales, totals);
     });
     const float* token_scales = tokens.scales + token;
     const auto finish = [&](int64_t size) INT8_INLINE_LAMBDA {

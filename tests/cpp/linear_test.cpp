@@ -35,14 +35,17 @@ TEST_P(EachBackend, LinearMatchesScalarCodeWithManyTokens) {
   }
 }
 
-// Codes and weights at the ends of their ranges, where a pair of products saturates 16 bits.
+// Codes and weights at the ends of their ranges, where a pair of products saturates 16 bits. AVX2
+// takes one route where such pairs are rare, and another where they are common.
 TEST_P(EachBackend, ExtremeCodesAreExact) {
   constexpr float kCodes[] = {127, -127, 65, 64, -64, -65, 1, 2};
   for (const int64_t m : {3, 19, 40, 133}) {
-    for (const int64_t groups : {1, 2}) {
+    for (const auto& [groups, spacing] : {std::pair{1, 1}, {2, 1}, {1, 16}, {2, 16}}) {
       const RandomLinear layer({m, 64, 192, groups, 0}, 0);
       std::mt19937 random(m);
-      for (int64_t i = 0; i < m * 192; ++i) layer.x()[i] = kCodes[random() % (1 + i / 192 % 8)];
+      for (int64_t i = 0; i < m * 192; ++i) {
+        layer.x()[i] = i / 4 % spacing == 0 ? kCodes[random() % (1 + i / 192 % 8)] : 3;
+      }
       for (int8_t& w : layer.weight()) w = static_cast<int8_t>(random() % 4 == 0 ? -128 : 127);
       linear({*GetParam(), {}}, layer.problem());
       ASSERT_EQ(layer.actual(), layer.expected()) << layer.describe();
