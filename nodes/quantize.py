@@ -6,6 +6,8 @@ from typing import Any
 from comfy_api.latest import io, ui
 
 from ..python.comfy_int8.checkpoint import Recipe, convert, open_checkpoint
+from ..python.comfy_int8.checkpoint.guard import misread_kind
+from ..python.comfy_int8.checkpoint.same_s import with_same_s_decoder
 from . import host
 
 # The folders whose loaders all read INT8. Some of those for text encoders do not.
@@ -61,6 +63,11 @@ class Int8QuantizeCheckpoint(io.ComfyNode):
         if destination.exists() and not overwrite:
             raise FileExistsError(f"{destination} exists; turn on `overwrite` to replace it")
         recipe = Recipe(include.replace(",", " ").split(), exclude.replace(",", " ").split())
-        result = convert(open_checkpoint(source), destination, recipe, progress=host.progress())
+        opened = open_checkpoint(source)
+        if kind := misread_kind(with_same_s_decoder(opened)):
+            raise ValueError(
+                f"{source.name} is {kind}, and ComfyUI could not load an INT8 copy of it"
+            )
+        result = convert(opened, destination, recipe, progress=host.progress())
         summary = f"Wrote {destination.name} with {len(result.int8_layers())} INT8 layers"
         return io.NodeOutput(str(destination), ui=ui.PreviewText(summary))

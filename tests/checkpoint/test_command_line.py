@@ -1,9 +1,10 @@
 import json
 import os
+from pathlib import Path
 
 import pytest
 import torch
-from helpers import assert_same, relative_error
+from helpers import assert_same, relative_error, run_python
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
@@ -169,3 +170,55 @@ def test_the_demo_runs_a_real_model(tmp_path, capsys):
     answers = [line for line in capsys.readouterr().out.splitlines() if "tokens/s" in line]
     assert ["Paris" in answer for answer in answers] == [True, True]
     assert len(open_checkpoint(tmp_path / "model-int8-convrot.safetensors").int8_layers()) == 210
+
+
+@pytest.mark.parametrize("taken", ["out.safetensors", "report.json"])
+def test_a_file_is_replaced_only_when_asked(tmp_path, source, capsys, taken):
+    (tmp_path / taken).write_text("the user's own")
+    words = ("quantize", source, tmp_path / "out.safetensors", "--report", tmp_path / "report.json")
+    assert run(*words) == 1
+    assert f"{taken} exists; give --overwrite" in capsys.readouterr().err
+    assert (tmp_path / taken).read_text() == "the user's own"
+    assert run(*words, "--overwrite") == 0
+    assert (tmp_path / taken).stat().st_size > 100
+
+
+def test_a_pipe_whose_encoding_lacks_the_letters_of_a_path(tmp_path, source):
+    words = ["quantize", str(source), str(tmp_path / "模型.safetensors")]
+    program = f"import sys, comfy_int8.cli as c; sys.exit(c.main({words!a}))"
+    assert "\\u6a21\\u578b.safetensors" in run_python(program, PYTHONIOENCODING="cp1252").stdout
+
+
+def test_converting_onto_a_mapped_file_works_or_is_refused_before_any_work(tmp_path, source):
+    out, steps = tmp_path / "out.safetensors", []
+    save_file({"old": torch.ones(1 << 20)}, out)
+    mapped = open_checkpoint(out).entries["old"].load()
+    try:
+        convert(open_checkpoint(source), out, Recipe(), progress=lambda *_: steps.append(1))
+    except PermissionError as error:  # on Windows
+        refusal = str(error)
+        assert ("is in use" in refusal, steps) == (True, [])
+    else:
+        assert open_checkpoint(out).int8_layers()
+    assert mapped.sum() == 1 << 20
+
+
+@pytest.mark.parametrize("can_be_renamed", [True, False])
+def test_a_finished_file_survives_a_destination_that_cannot_be_replaced(
+    tmp_path, source, monkeypatch, can_be_renamed
+):
+    out, replace = tmp_path / "out.safetensors", Path.replace
+    out.write_text("old")
+
+    def as_on_windows(self, target):
+        if self != target and (
+            (target == out and out.exists()) or (self == out and not can_be_renamed)
+        ):
+            raise PermissionError(13, "Access is denied")
+        return replace(self, target)
+
+    monkeypatch.setattr(Path, "replace", as_on_windows)
+    assert run("quantize", source, out, "--overwrite") == (not can_be_renamed)
+    result = out if can_be_renamed else tmp_path / "out-new-1.safetensors"
+    assert open_checkpoint(result).int8_layers()
+    assert set(tmp_path.iterdir()) == {source, out, result}

@@ -14,3 +14,17 @@ def test_stock_comfyui_reads_each_kind_of_file_correctly_or_refuses_it(comfyui, 
         assert lora["effect"] > 5 * lora["stock"]
         assert lora["ours"] < 1.2 * lora["stock"]
         assert lora["apart"] < 1.5 * lora["stock"]  # two independent noises are 1.41 apart
+
+
+def test_no_stock_loader_reads_a_file_of_ours_as_noise(comfyui):
+    command = [comfyui[1], Path(__file__).with_name("loader_sweep.py")]
+    done = subprocess.run(command, cwd=comfyui[0], capture_output=True, text=True, timeout=1800)
+    assert done.returncode == 0, done.stderr
+    rows = [json.loads(line) for line in done.stdout.splitlines()]
+    assert len(rows) > 150
+    for title, default, included, unguarded in rows:
+        assert "noise" not in (default, included), title
+        # The guard is never put on a file that would have been read right.
+        assert (default == "right") == (unguarded == "right"), title
+        assert default == "right" or not title.startswith("diffusion_models"), title
+    assert sum(unguarded == "noise" for *_, unguarded in rows) > 30

@@ -13,8 +13,9 @@ from ..errors import CheckpointError
 from ..files import check_destination, replacing
 from ..ops.checks import FLOAT_DTYPES
 from .entries import Checkpoint, Int8Layer, StoredTensor
+from .guard import misread_parts, refuse_adapters, with_guards
 from .layout import TensorWiseINT8Layout
-from .recipes import MISREAD_BY_COMFYUI, NOTHING_CHOSEN, Recipe, linear_weights
+from .recipes import NOTHING_CHOSEN, Recipe, linear_weights
 from .report import measure, summarize
 from .same_s import SIGNATURE as SAME_S_SIGNATURE
 from .same_s import with_same_s_decoder
@@ -49,7 +50,7 @@ def quantized(
 
     def layer(name: str, layout: TensorWiseINT8Layout) -> Int8Layer:
         def load() -> tuple[Tensor, Tensor]:
-            w = (floats[name].load_briefly or floats[name].load)()
+            w = floats[name].peek()
             try:
                 codes, scale = quantize_weight(w, layout)
             except ValueError as error:
@@ -62,12 +63,32 @@ def quantized(
             layout, shapes[name], layout.scale_shape(*shapes[name]), load, converted=True
         )
 
-    open_to_choice = [n for n in floats if recipe.include or not MISREAD_BY_COMFYUI.search(n)]
+    kept = () if recipe.include else misread_parts(shapes)
+    open_to_choice = [name for name in floats if name not in kept]
     if SAME_S_SIGNATURE in shapes:  # the INT8 decoder stands beside ComfyUI's float copy
         open_to_choice = [name for name in open_to_choice if not name.startswith("pretransform.")]
     chosen = recipe.choose(shapes, open_to_choice)
     layers = {name: layer(name, layout) for name, layout in chosen.items()}
     return replace(source, entries={**source.entries, **layers})
+
+
+def converted(
+    source: Checkpoint,
+    recipe: Recipe,
+    measurements: list[dict[str, Any]] | None = None,
+    *,
+    guard: bool = True,
+) -> Checkpoint:
+    """What `convert` writes."""
+    result = with_guards(quantized(with_same_s_decoder(source), recipe, measurements), guard)
+    if not any(layer.converted for layer in result.int8_layers().values()):
+        refuse_adapters(source, source.entries)
+        already = len(source.int8_layers())
+        cause = (
+            f"{NOTHING_CHOSEN} ({already} layers are INT8 already)" if already else NOTHING_CHOSEN
+        )
+        raise CheckpointError(source.path, cause)
+    return result
 
 
 def convert(
@@ -76,22 +97,19 @@ def convert(
     recipe: Recipe,
     report: Path | None = None,
     progress: Progress | None = None,
+    *,
+    guard: bool = True,
+    overwrite: bool = True,
 ) -> Checkpoint:
     """Writes the quantised checkpoint, and returns what it holds. Nothing of the source is changed."""
     start = time.perf_counter()
     if destination.suffix != ".safetensors":
         raise ValueError(f"{destination} must end in .safetensors")
     measurements: list[dict[str, Any]] = []
-    result = quantized(with_same_s_decoder(source), recipe, measurements if report else None)
-    if not any(layer.converted for layer in result.int8_layers().values()):
-        already = len(source.int8_layers())
-        cause = (
-            f"{NOTHING_CHOSEN} ({already} layers are INT8 already)" if already else NOTHING_CHOSEN
-        )
-        raise CheckpointError(source.path, cause)
-    check_destination(destination, source.files)
+    result = converted(source, recipe, measurements if report else None, guard=guard)
+    check_destination(destination, source.files, overwrite)
     if report:
-        check_destination(report, [*source.files, destination])
+        check_destination(report, [*source.files, destination], overwrite)
     write_checkpoint(result, destination, progress)
     if report:
         summary = summarize(source, destination, measurements, time.perf_counter() - start)

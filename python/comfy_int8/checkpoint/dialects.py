@@ -12,7 +12,7 @@ from torch import Tensor
 from ..errors import CheckpointError
 from ..ops.checks import scales_per_row
 from .entries import Checkpoint, Entry, Int8Layer, StoredTensor, finite_scale
-from .layout import BLOCKWISE, GROUPWISE, TENSORWISE, TensorWiseINT8Layout, decode_marker
+from .layout import BLOCKWISE, GROUPWISE, GUARDED, TENSORWISE, TensorWiseINT8Layout, decode_marker
 
 METADATA_KEY = "_quantization_metadata"
 _SCALE_NAMES = ("weight_scale", "scale_weight", "weight_scale_inv")
@@ -70,9 +70,13 @@ def _int8_layer(
     declared = TensorWiseINT8Layout.from_fields(fields)
     if weight.dtype != torch.int8:
         raise ValueError(f"its marker says INT8, but it is {weight.dtype}")
-    if len(weight.shape) != (3 if "num_experts" in fields else 2):
-        raise ValueError(f"an INT8 weight must be [N, K], and its shape is {list(weight.shape)}")
-    n, k = weight.shape[-2:]
+    kind, shape = fields.get("format", TENSORWISE), weight.shape
+    if kind == GUARDED:
+        shape = shape[:-1] if shape[-1:] == (1,) else ()
+    if len(shape) != (3 if "num_experts" in fields else 2):
+        form = "[N, K, 1]" if kind == GUARDED else "[N, K]"
+        raise ValueError(f"an INT8 weight must be {form}, and its shape is {list(weight.shape)}")
+    n, k = shape[-2:]
     if not declared.fits(k):
         raise ValueError(f"a group size of its marker {dict(fields)} does not divide K = {k}")
     if (fields.get("out_features", n), fields.get("in_features", k)) != (n, k):
@@ -80,17 +84,17 @@ def _int8_layer(
     stored = tensors.get(prefix + "weight_scale") or tensors.get(prefix + "scale_weight")
     if stored is None or not stored.dtype.is_floating_point:
         raise ValueError(f"it has no floating-point {prefix}weight_scale")
-    kind = fields.get("format", TENSORWISE)
-    layout, scale_shape = _scale_form(declared, kind, weight.shape, stored.shape)
+    layout, scale_shape = _scale_form(declared, kind, shape, stored.shape)
 
     def load() -> tuple[Tensor, Tensor]:
         scale = finite_scale(stored, raw.path, name)
         if kind == BLOCKWISE:
             scale = scale.repeat_interleave(declared.scale_groupsize, 0)[:n]
-        return weight.load(), scale.reshape(scale_shape)
+        return weight.load().view(shape), scale.reshape(scale_shape)
 
-    native = fields.get("format") in (TENSORWISE, GROUPWISE) and prefix + "weight_scale" in tensors
-    return Int8Layer(layout, weight.shape, scale_shape, load, converted=not native)
+    native = fields.get("format") in (TENSORWISE, GROUPWISE, GUARDED)
+    converted = not (native and prefix + "weight_scale" in tensors)
+    return Int8Layer(layout, shape, scale_shape, load, converted, guarded=kind == GUARDED)
 
 
 def _unmarked(

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import torch
@@ -10,6 +10,8 @@ from torch import Tensor
 
 from ..errors import CheckpointError
 from .layout import TensorWiseINT8Layout
+
+EXTRAS_KEY = "comfy_int8_extras"  # in the metadata: the first parts of their names, one to a line
 
 
 @dataclass(frozen=True)
@@ -28,8 +30,15 @@ class StoredTensor:
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
 
+    def peek(self) -> Tensor:
+        """For a caller that only copies from it."""
+        return (self.load_briefly or self.load)()
+
     def load_as(self, dtype: torch.dtype) -> Tensor:
         return self.load().to(dtype)
+
+    def copied(self) -> "StoredTensor":
+        return replace(self, load=lambda: self.peek().clone(), load_briefly=self.peek)
 
 
 @dataclass(frozen=True)
@@ -41,6 +50,7 @@ class Int8Layer:
     scale_shape: tuple[int, ...]  # [], or the weight's with K replaced by the scales in a row
     load: Callable[[], tuple[Tensor, Tensor]]
     converted: bool = False  # its file holds it as floats, or in a dialect that we do not write
+    guarded: bool = False  # it is stored in the form that other loaders refuse: see guard.py
 
     @property
     def nbytes(self) -> int:
@@ -52,6 +62,13 @@ class Int8Layer:
         rows = (codes.flatten(0, -2), scale.flatten(0, -2) if scale.dim() else scale)
         w = torch.ops.int8.dequantize(*rows, self.layout.convrot_groupsize)
         return w.view(self.shape).to(dtype)
+
+    def copied(self) -> "Int8Layer":
+        def load() -> tuple[Tensor, Tensor]:
+            codes, scale = self.load()
+            return codes.clone(), scale.clone()
+
+        return replace(self, load=load)
 
 
 Entry = StoredTensor | Int8Layer
@@ -72,6 +89,14 @@ class Checkpoint:
     entries: Mapping[str, Entry]
     metadata: Mapping[str, str] = field(default_factory=dict)
     files: tuple[Path, ...] = ()  # all that it is read from
+
+    def copied(self) -> "Checkpoint":
+        """The same, but what it loads owns its memory, so the file may then change or go."""
+        return replace(self, entries={name: e.copied() for name, e in self.entries.items()})
+
+    def is_extra(self, name: str) -> bool:
+        """Whether a training script saved it beside the weights, as it does its optimiser's state."""
+        return name.partition(".")[0] in self.metadata.get(EXTRAS_KEY, "").splitlines()
 
     def int8_layers(self) -> dict[str, Int8Layer]:
         return {name: entry for name, entry in self.entries.items() if isinstance(entry, Int8Layer)}

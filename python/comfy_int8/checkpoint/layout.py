@@ -12,7 +12,9 @@ from ..ops.checks import is_rotation_size
 
 TENSORWISE = "int8_tensorwise"  # ComfyUI's name for one scale a tensor, and for one a row
 GROUPWISE = "int8_groupwise"  # ours; ComfyUI refuses a format that it does not know
+GUARDED = "int8_guarded"  # ours, with either kind of scale; the codes have a last axis of size 1
 BLOCKWISE = "int8_blockwise"  # convert_to_quant's; read only
+_FORMATS = (TENSORWISE, GROUPWISE, GUARDED, BLOCKWISE)
 _MAX_MARKER_BYTES = 1 << 16
 
 
@@ -77,9 +79,9 @@ class TensorWiseINT8Layout:
         # ComfyUI-INT8-Fast writes no format.
         implied = TENSORWISE if {"convrot", "quarot", "per_row"} & fields.keys() else None
         name = fields.get("format", implied)
-        if name not in (TENSORWISE, GROUPWISE, BLOCKWISE):
+        if name not in _FORMATS:
             raise ValueError(
-                f"its format is {name!r}, and only {TENSORWISE}, {GROUPWISE} and {BLOCKWISE} are read"
+                f"its format is {name!r}, and only {', '.join(_FORMATS)} are read"
                 if name
                 else "its marker names no format"
             )

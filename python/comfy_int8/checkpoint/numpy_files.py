@@ -59,22 +59,17 @@ def _array(path: Path, opener: Callable[[], IO[bytes]], size: int) -> StoredTens
     return StoredTensor(torch.from_numpy(np.empty(0, native)).dtype, shape, load)
 
 
-def _member(path: Path, name: str) -> IO[bytes]:
-    with zipfile.ZipFile(path) as archive:
-        return archive.open(name)
-
-
 def read_numpy(path: Path) -> Checkpoint:
     """The array of an .npy file has the empty name."""
     with _reading(path):
         if path.suffix.lower() == ".npy":
             arrays = {"": _array(path, lambda: path.open("rb"), path.stat().st_size)}
         else:
-            with zipfile.ZipFile(path) as archive:
-                arrays = {
-                    item.filename.removesuffix(".npy"): _array(
-                        path, partial(_member, path, item.filename), item.file_size
-                    )
-                    for item in archive.infolist()
-                }
+            archive = zipfile.ZipFile(path)
+            arrays = {
+                item.filename.removesuffix(".npy"): _array(
+                    path, partial(archive.open, item), item.file_size
+                )
+                for item in archive.infolist()
+            }
     return Checkpoint(path, {name: array for name, array in arrays.items() if array}, {}, (path,))

@@ -1,5 +1,6 @@
 """Opens a checkpoint with the reader for its file format."""
 
+import re
 from pathlib import Path
 
 from ..errors import CheckpointError
@@ -7,31 +8,40 @@ from ..files import PathLike, unreadable
 from . import cpu_amx, mlc_cache, numpy_files, pickles
 from .dialects import with_int8_layers
 from .entries import Checkpoint
-from .safetensors_files import INDEX_SUFFIX, has_safetensors_header, read_safetensors
+from .safetensors_files import has_safetensors_header, read_safetensors
+from .shards import find_checkpoints, read_with_shards
+
+_USUAL_NAME = re.compile(r"(diffusion_pytorch_|pytorch_)?model(-\d+-of-\d+)?\.(safetensors|bin)")
 
 
-def _read_folder(folder: Path) -> Checkpoint:
+def _checkpoint_in(folder: Path) -> Path:
     for name in mlc_cache.INDEX_NAMES:
         if (folder / name).is_file():
-            return mlc_cache.read_mlc_cache(folder / name)
-    others = [*folder.glob(f"*{cpu_amx.MANIFEST_SUFFIX}"), *folder.glob("pytorch_model.bin")]
-    if not others or any(folder.glob("*model*.safetensors*")):
-        return read_safetensors(folder)
-    if len(others) > 1:
-        names = ", ".join(sorted(file.name for file in others))
-        raise CheckpointError(folder, f"name one of its checkpoints: {names}")
-    return _read(others[0])
+            return folder / name
+    others = [
+        *folder.glob(f"*{cpu_amx.MANIFEST_SUFFIX}"),
+        *find_checkpoints(folder, "*pytorch_model*.bin"),
+    ]
+    found = (
+        find_checkpoints(folder)
+        if not others or any(folder.glob("*model*.safetensors*"))
+        else others
+    )
+    usual = [file for file in found if _USUAL_NAME.match(file.name)]
+    if len(usual or found) != 1:
+        names = ", ".join(sorted(file.name for file in found))
+        cause = f"name one of its checkpoints: {names}" if found else "it has no safetensors file"
+        raise CheckpointError(folder, cause)
+    return (usual or found)[0]
 
 
-def _read(path: Path) -> Checkpoint:
-    if path.is_dir():
-        return _read_folder(path)
+def _read_file(path: Path) -> Checkpoint:
     if not path.is_file():
         raise CheckpointError(path, "there is no such file")
     suffix, manifest = path.suffix.lower(), cpu_amx.manifest_of(path)
     if suffix in (".bin", ".txt") and manifest.is_file():
         return cpu_amx.read_cpu_amx(manifest)
-    if path.name.endswith(INDEX_SUFFIX) or has_safetensors_header(path):
+    if has_safetensors_header(path):
         return read_safetensors(path)
     if suffix == ".json":
         return mlc_cache.read_mlc_cache(path)
@@ -53,7 +63,8 @@ def _read(path: Path) -> Checkpoint:
 def read_tensors(path: PathLike) -> Checkpoint:
     """A file's tensors as they are stored."""
     try:
-        return _read(Path(path).expanduser())
+        given = Path(path).expanduser()
+        return read_with_shards(_checkpoint_in(given) if given.is_dir() else given, _read_file)
     except OSError as error:
         cause = f"it, or a file that it names, cannot be read ({error!s:.300})"
         raise CheckpointError(path, cause) from error

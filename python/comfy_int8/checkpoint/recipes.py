@@ -25,12 +25,8 @@ _KEPT_FLOAT = re.compile(
     r"|^(model\.)?(proj_out|output|output_projection)\.weight$|(mlp|moe)\.gate\.weight$",
     re.IGNORECASE,
 )
-# ComfyUI's loaders for these cast INT8 codes without their scales, which gives noise: CLIP's two
-# towers, and all that an all-in-one file holds beside its diffusion model.
-MISREAD_BY_COMFYUI = re.compile(
-    r"(^|\.)((?<!vision_tower\.)(text|vision)_model\.encoder|transformer\.resblocks"
-    r"|cond_stage_model|conditioner|text_encoders|first_stage_model|vae|audio_vae|pretransform|vocoder)\."
-)
+# The layers of a LoRA in any spelling, of a GLoRA and of a hypernetwork.
+ADAPTER = re.compile(r"lora\w*[._](up|down|mid|A|B)\.|\.[ab][12]\.weight$|^\d{3,4}\.[01]\.linear")
 _IN_BLOCK = re.compile(r"(^|\.)\d+\..+\.weight$")
 _GPT2_LAYER = re.compile(r"\.(c_attn|q_attn|c_proj|c_fc)\.weight$")
 # Models that are recognised by one tensor's name, and the layers that their publishers quantise.
@@ -110,7 +106,7 @@ class Recipe:
                 return [name for name in linear if layers.search(name)]
         # Outside a model's numbered blocks, a name says too little of what a matrix is.
         has_blocks = any(_IN_BLOCK.search(name) and len(s) == 2 for name, s in shapes.items())
-        inner = [name for name in linear if not _KEPT_FLOAT.search(name)]
+        inner = [name for name in linear if not (_KEPT_FLOAT.search(name) or ADAPTER.search(name))]
         outer = same_s.OUTER_LAYERS if same_s.SIGNATURE in shapes else ()
         return [name for name in inner if _IN_BLOCK.search(name) or not has_blocks or name in outer]
 

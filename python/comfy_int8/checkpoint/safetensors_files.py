@@ -1,16 +1,22 @@
-"""Reads a safetensors file, or the shards of a Hugging Face folder, as memory maps."""
+"""Reads a safetensors file: the length of a JSON header, the header, and then the tensors' bytes.
 
-from functools import partial
+The safetensors library maps the whole file at once, which a system may refuse for one that is larger
+than its memory.
+"""
+
+import json
+import math
 from pathlib import Path
+from typing import Any
 
 import torch
-from safetensors import SafetensorError, safe_open
 
 from ..errors import CheckpointError
-from ..files import read_json, unreadable
-from .entries import Checkpoint, Entry, StoredTensor
+from ..files import unreadable
+from .entries import Checkpoint, Entry
+from .raw_files import MappedFile
 
-INDEX_SUFFIX = ".safetensors.index.json"
+_MAX_HEADER_BYTES = 100_000_000  # the format's own limit
 DTYPES = {
     "F64": torch.float64,
     "F32": torch.float32,
@@ -37,89 +43,46 @@ def has_safetensors_header(path: Path) -> bool:
         return file.read(9)[4:] == b"\0\0\0\0{"
 
 
-def _why_unreadable(path: Path, error: Exception) -> str:
-    if has_safetensors_header(path):
-        return f"the file is damaged, or its download was cut short ({error})"
-    return f"this is not a safetensors file ({error})"
+def _header(source: MappedFile) -> dict[str, Any]:
+    length = int.from_bytes(source.file.read(8), "little")
+    if length > min(_MAX_HEADER_BYTES, source.size - 8):
+        raise ValueError(f"its header would have {length:,} bytes")
+    return dict(json.loads(source.file.read(length)))
 
 
-def _map_alone(path: Path, name: str) -> torch.Tensor:
-    return safe_open(path, framework="pt").get_tensor(name)
-
-
-def _read_file(path: Path) -> Checkpoint:
-    if not path.is_file():
-        raise CheckpointError(path, "there is no such file")
-    try:
-        file = safe_open(path, framework="pt")
-    except SafetensorError as error:
-        raise unreadable(path, _why_unreadable(path, error)) from error
-    entries = {}
-    for name in file.keys():  # noqa: SIM118 (not a mapping)
-        view = file.get_slice(name)
-        if view.get_dtype() not in DTYPES:
-            raise CheckpointError(path, f"its dtype {view.get_dtype()} is not supported", name)
-        load = partial(file.get_tensor, name)
-        entries[name] = StoredTensor(
-            DTYPES[view.get_dtype()], tuple(view.get_shape()), load, partial(_map_alone, path, name)
-        )
-    return Checkpoint(path, entries, file.metadata() or {}, (path,))
-
-
-def _shard_names(index: Path) -> dict[str, str]:
-    weight_map = read_json(index).get("weight_map")
-    if not isinstance(weight_map, dict):
-        raise CheckpointError(index, "it has no weight_map")
-    for name, shard in weight_map.items():
-        if not isinstance(shard, str) or Path(shard).name != shard:
-            raise CheckpointError(index, f"its shard {shard!r} is no file of this folder", name)
-    return weight_map
-
-
-def _read_shards(index: Path) -> Checkpoint:
-    weight_map = _shard_names(index)
-    shards = {name: _read_file(index.parent / name) for name in sorted(set(weight_map.values()))}
+def _entries(path: Path, source: MappedFile, header: dict[str, Any]) -> dict[str, Entry]:
+    """The tensors must fill the rest of the file, without a gap or an overlap."""
     entries: dict[str, Entry] = {}
-    metadata: dict[str, str] = {}
-    for shard in shards.values():
-        entries.update(shard.entries)
-        metadata.update(shard.metadata)
-    for name, file in weight_map.items():
-        if name not in shards[file].entries:
-            raise CheckpointError(shards[file].path, "the index lists it, but it is missing", name)
-        entries[name] = shards[file].entries[name]
-    return Checkpoint(index, entries, metadata, (index, *(s.path for s in shards.values())))
-
-
-def find_checkpoints(folder: Path) -> list[Path]:
-    """The indexes in a folder, and the files that are no shard of one."""
-    indexes = sorted(folder.glob(f"*{INDEX_SUFFIX}"))
-    shards = {shard for index in indexes for shard in _shard_names(index).values()}
-    return indexes + [
-        file for file in sorted(folder.glob("*.safetensors")) if file.name not in shards
-    ]
+    base = position = source.file.tell()
+    for name, fields in sorted(header.items(), key=lambda item: item[1]["data_offsets"]):
+        code, shape, offsets = fields["dtype"], list(fields["shape"]), fields["data_offsets"]
+        if code not in DTYPES:
+            raise CheckpointError(path, f"its dtype {code!s:.20} is not supported", name)
+        if len(shape) > 64 or not all(type(size) is int and size >= 0 for size in shape):
+            raise ValueError(f"{name} has no valid shape")
+        size = math.prod(shape) * DTYPES[code].itemsize
+        too_large = math.prod(filter(None, shape)) >= 1 << 60
+        if too_large or offsets != [position - base, position - base + size]:
+            raise ValueError(f"the offsets of {name} do not fit its shape and its place")
+        entries[name] = source.stored(position, DTYPES[code], shape)
+        position += size
+    if position != source.size:
+        raise ValueError(f"it has {source.size:,} bytes, and its header says {position:,}")
+    return dict(sorted(entries.items()))
 
 
 def read_safetensors(path: Path) -> Checkpoint:
-    """Takes a file, an index, any one of its shards, or a folder that leaves no doubt."""
-    if path.is_dir():
-        found = find_checkpoints(path)
-        usual = [
-            file
-            for file in found
-            if file.name.partition(".safetensors")[0] in ("model", "diffusion_pytorch_model")
-        ]
-        if len(usual or found) != 1:
-            names = ", ".join(file.name for file in found)
-            cause = (
-                f"name one of its checkpoints: {names}" if found else "it has no safetensors file"
-            )
-            raise CheckpointError(path, cause)
-        path = (usual or found)[0]
-    if path.name.endswith(INDEX_SUFFIX):
-        return _read_shards(path)
-    for index in path.parent.glob(f"*{INDEX_SUFFIX}"):
-        stem = index.name.removesuffix(INDEX_SUFFIX)
-        if path.name.startswith(stem) and path.name in _shard_names(index).values():
-            return _read_shards(index)
-    return _read_file(path)
+    if not has_safetensors_header(path):
+        raise unreadable(path, "this is not a safetensors file")
+    source = MappedFile(path)
+    try:
+        header = _header(source)
+        metadata = dict(header.pop("__metadata__", None) or {})
+        if not all(isinstance(text, str) for pair in metadata.items() for text in pair):
+            raise ValueError("its metadata is not all text")
+        return Checkpoint(path, _entries(path, source, header), metadata, (path,))
+    except CheckpointError:
+        raise
+    except (ValueError, TypeError, KeyError, RecursionError) as error:
+        cause = f"the file is damaged, or its download was cut short ({error!s:.200})"
+        raise CheckpointError(path, cause) from error

@@ -93,7 +93,7 @@ def with_same_s_decoder(checkpoint: Checkpoint) -> Checkpoint:
     """What to quantise: the decoder of an autoencoder, or all of a larger model and then its decoder."""
     if not holds_same_s(checkpoint):
         return checkpoint
-    alone = all(_AUTOENCODER.match(name) for name in checkpoint.entries)
+    alone = all(_AUTOENCODER.match(n) or checkpoint.is_extra(n) for n in checkpoint.entries)
     try:
         decoder = same_s_decoder(checkpoint)
     except CheckpointError as error:

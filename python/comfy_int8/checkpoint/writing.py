@@ -13,6 +13,7 @@ from ..errors import CheckpointError
 from ..files import replacing
 from .dialects import METADATA_KEY
 from .entries import Checkpoint, Entry, Int8Layer, StoredTensor
+from .layout import GUARDED
 from .safetensors_files import DTYPES
 
 Progress = Callable[[int, int], None]  # how much is done, and the total
@@ -23,7 +24,7 @@ _DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 
 def _marker_fields(layer: Int8Layer) -> dict[str, object]:
     experts = {"num_experts": layer.shape[0]} if len(layer.shape) == 3 else {}
-    return layer.layout.to_fields() | experts
+    return layer.layout.to_fields() | experts | ({"format": GUARDED} if layer.guarded else {})
 
 
 def _parts(name: str, entry: Entry) -> dict[str, StoredTensor]:
@@ -39,9 +40,18 @@ def _parts(name: str, entry: Entry) -> dict[str, StoredTensor]:
     prefix = name.removesuffix("weight")
     marker = bytearray(json.dumps(_marker_fields(entry)).encode())
     return {
-        name: StoredTensor(torch.int8, entry.shape, codes),
+        name: StoredTensor(torch.int8, entry.shape + (1,) * entry.guarded, codes),
         prefix + "weight_scale": StoredTensor(torch.float32, entry.scale_shape, loaded.pop),
         prefix + "comfy_quant": StoredTensor.of(torch.frombuffer(marker, dtype=torch.uint8)),
+    }
+
+
+def stored_tensors(checkpoint: Checkpoint) -> dict[str, StoredTensor]:
+    """What its file holds. They must be loaded in this order."""
+    return {
+        part: tensor
+        for name, entry in checkpoint.entries.items()
+        for part, tensor in _parts(name, entry).items()
     }
 
 
@@ -56,11 +66,7 @@ def _metadata(checkpoint: Checkpoint) -> dict[str, str]:
 
 def write_checkpoint(checkpoint: Checkpoint, path: Path, progress: Progress | None = None) -> None:
     """Replaces `path` only once the new file is whole. Progress is counted in bytes."""
-    tensors = {
-        part: tensor
-        for name, entry in checkpoint.entries.items()
-        for part, tensor in _parts(name, entry).items()
-    }
+    tensors = stored_tensors(checkpoint)
     header: dict[str, object] = {"__metadata__": _metadata(checkpoint)}
     offsets, total = {}, 0
     # The format allows no gaps, so tensors whose sizes keep the alignment go first.
@@ -85,7 +91,7 @@ def write_checkpoint(checkpoint: Checkpoint, path: Path, progress: Progress | No
         done = 0
         for name, tensor in tensors.items():
             file.seek(8 + len(text) + offsets[name])
-            values = tensor.load().cpu().contiguous()
+            values = tensor.peek().cpu().contiguous()
             if tensor.nbytes:
                 file.write(
                     values.view(-1)

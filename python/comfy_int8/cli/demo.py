@@ -2,15 +2,13 @@
 
 import argparse
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
 
 from ..bench.timing import describe_machine, race
-from ..checkpoint import Recipe, convert, open_checkpoint
-from ..nn import load_model
-from .common import path, progress_bar, size
+from ..nn import load_model, quantize_model, save_model
+from .common import path, size
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -25,29 +23,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     try:
-        from huggingface_hub import snapshot_download
         from transformers import AutoModelForCausalLM, AutoTokenizer
     except ImportError as error:
         raise ImportError(f"the demo needs `pip install transformers` ({error})") from error
 
-    folder = Path(options.model)
-    if not folder.is_dir():
-        wanted = [
-            "config.json",
-            "generation_config.json",
-            "tokenizer*",
-            "*.jinja",
-            "model*.safetensors*",
-        ]
-        folder = Path(snapshot_download(options.model, allow_patterns=wanted))
+    load = partial(AutoModelForCausalLM.from_pretrained, options.model)
     file = options.output / "model-int8-convrot.safetensors"
-    with progress_bar(desc="Quantising", unit="B", unit_scale=True) as progress:
-        convert(open_checkpoint(folder), file, Recipe(), progress=progress)
+    save_model(quantize_model(load(dtype="auto")), file)
     print(f"Wrote {file} ({size(file.stat().st_size)})\n{describe_machine()}")
 
-    load = partial(AutoModelForCausalLM.from_pretrained, folder, dtype=torch.float32)
-    models: dict[str, Any] = {"float32": load(), "INT8": load_model(load(), file)}
-    tokenizer: Any = AutoTokenizer.from_pretrained(folder)
+    models: dict[str, Any] = {name: load(dtype=torch.float32) for name in ("float32", "INT8")}
+    load_model(models["INT8"], file)
+    tokenizer: Any = AutoTokenizer.from_pretrained(options.model)
     prompt = tokenizer.apply_chat_template(
         [{"role": "user", "content": options.prompt}],
         add_generation_prompt=True,

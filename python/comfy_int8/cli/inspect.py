@@ -22,7 +22,8 @@ def _kind(entry: Entry) -> str:
     layout = entry.layout
     rotation = f"ConvRot {layout.convrot_groupsize}" if layout.convrot_groupsize else "no rotation"
     scale = f"{layout.scale_groupsize} inputs" if layout.scale_groupsize else "row"
-    return f"INT8, {rotation}, a scale per {scale if entry.scale_shape else 'tensor'}"
+    guard = ", guarded" * entry.guarded
+    return f"INT8, {rotation}, a scale per {scale if entry.scale_shape else 'tensor'}{guard}"
 
 
 def run(options: argparse.Namespace) -> None:
@@ -31,7 +32,8 @@ def run(options: argparse.Namespace) -> None:
         print(f"Only the index is read: none of its {len(absent)} shards is here", file=sys.stderr)
     else:
         for entry in checkpoint.entries.values():
-            entry.load()  # checks scales and checksums; the values are only mapped
+            if isinstance(entry, Int8Layer) or not entry.load_briefly:  # a bare map checks nothing
+                entry.load()  # checks scales and checksums
     entries = checkpoint.entries
     if options.json:
         listing = {

@@ -1,6 +1,7 @@
 """Buffers that a model computes for itself have no values if it was built on the meta device."""
 
 import copy
+from collections.abc import Container
 from typing import Any
 
 import torch
@@ -32,20 +33,26 @@ def _rebuild(model: nn.Module, path: str, names: list[str]) -> dict[str, Tensor]
     }
 
 
-def values_for_meta_buffers(model: nn.Module) -> list[tuple[nn.Module, str, Tensor]]:
-    """A value for each tensor on the meta device that no checkpoint holds. The model is not changed."""
-    found = []
+def values_for_meta_buffers(model: nn.Module, filled: Container[str]) -> dict[str, Tensor]:
+    """A value for each tensor on the meta device that is neither in the state dict nor `filled`.
+
+    The model is not changed.
+    """
+    found = {}
     for path, module in model.named_modules():
+        prefix = f"{path}.".lstrip(".")
         unsaved = {name: module._buffers.get(name) for name in module._non_persistent_buffers_set}
         names = [
-            n for n, t in (unsaved | vars(module)).items() if isinstance(t, Tensor) and t.is_meta
+            n
+            for n, t in (unsaved | vars(module)).items()
+            if isinstance(t, Tensor) and t.is_meta and prefix + n not in filled
         ]
         values = _rebuild(model, path, names) if names else {}
         for name in names:
             if name not in values:
                 raise ValueError(
-                    f"{f'{path}.{name}'.lstrip('.')} is on the meta device, and no checkpoint holds it; "
+                    f"{prefix}{name} is on the meta device, and no checkpoint holds it; "
                     "give it its value before loading"
                 )
-            found.append((module, name, values[name]))
+            found[prefix + name] = values[name]
     return found

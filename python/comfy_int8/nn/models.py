@@ -7,11 +7,13 @@ from torch import nn
 
 from ..checkpoint import Checkpoint, Recipe, StoredTensor
 from ..checkpoint.dialects import with_int8_layers
+from ..checkpoint.guard import with_guards
 from ..checkpoint.recipes import NOTHING_CHOSEN
 from ..checkpoint.writing import write_checkpoint
 from ..errors import CheckpointError
 from ..files import PathLike, check_destination
 from .linear import Int8Linear
+from .prebuilt import Prebuilt
 from .tree import Model, aliases, owner_of, swap, swappable_layers, uncompiled
 
 
@@ -57,9 +59,17 @@ def _contents(model: nn.Module, path: Path) -> dict[str, StoredTensor]:
     return contents
 
 
-def save_model(model: nn.Module, path: PathLike) -> None:
-    """Writes a model as one safetensors file in ComfyUI's format, all at once or not at all."""
-    path = Path(path).expanduser()
-    checkpoint = with_int8_layers(Checkpoint(path, _contents(uncompiled(model), path)))
+def save_model(model: nn.Module, path: PathLike, *, guard: bool = True) -> None:
+    """Writes a model as one safetensors file in ComfyUI's format, all at once or not at all.
+
+    With `guard`, layers that ComfyUI's loaders would misread get a form that they refuse.
+    """
+    path, model = Path(path).expanduser(), uncompiled(model)
+    if isinstance(model, Prebuilt):
+        raise ValueError(
+            f"{type(model).__name__} rearranges its weights as it loads them, so its `load` could not "
+            "read this file. `comfy-int8 quantize SOURCE DEST` writes the INT8 model that it can"
+        )
+    checkpoint = with_int8_layers(Checkpoint(path, _contents(model, path)))
     check_destination(path)
-    write_checkpoint(checkpoint, path)
+    write_checkpoint(with_guards(checkpoint, guard), path)

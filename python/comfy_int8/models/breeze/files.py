@@ -4,7 +4,7 @@ from pathlib import Path
 
 from ...checkpoint import Checkpoint, open_checkpoint
 from ...checkpoint.recipes import BREEZE_SIGNATURE
-from ...checkpoint.safetensors_files import find_checkpoints
+from ...checkpoint.shards import find_checkpoints
 from ...errors import CheckpointError
 
 REPOSITORY = "drbaph/Breeze-TTS-2-comfyui"
