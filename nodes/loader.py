@@ -62,5 +62,5 @@ class Int8BreezeLoader(io.ComfyNode):
     @classmethod
     def execute(cls, weights: str, precision: Precision, download: bool) -> io.NodeOutput:
         return io.NodeOutput(
-            host.Managed(BreezeTTS.load(_find(weights, download), "cpu", precision))
+            host.Managed(BreezeTTS.load(_find(weights, download), "cpu", precision, mmap=True))
         )

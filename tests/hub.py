@@ -17,9 +17,10 @@ class Handler(BaseHTTPRequestHandler):
         data = self.server.files[name]
         start = int(self.headers.get("Range", "bytes=0-")[6:].partition("-")[0])
         self.send_response(206 if start else 200)
-        self.send_header("ETag", f'"{hashlib.sha256(data).hexdigest()}"')
+        self.send_header("ETag", f'"{self.server.tag(data).hexdigest()}"')
         self.send_header("X-Repo-Commit", "0" * 40)
-        self.send_header("Content-Length", str(len(data) - start))
+        if self.server.announces_sizes:
+            self.send_header("Content-Length", str(len(data) - start))
         if start:
             self.send_header("Content-Range", f"bytes {start}-{len(data) - 1}/{len(data)}")
         self.end_headers()
@@ -40,6 +41,7 @@ def stand_in_hub(folder):
         server.files = {name: (folder / name).read_bytes() for name in COMPANIONS}
         server.files[WEIGHTS[0]] = (folder / "model-int8-convrot.safetensors").read_bytes()
         server.fetched, server.damage = [], lambda data: data
+        server.announces_sizes, server.tag = True, hashlib.sha256
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         try:

@@ -50,7 +50,7 @@ jobs:
       # The oldest torch that the library serves.
       - run: python -m pip install torch==2.10.0 --index-url https://download.pytorch.org/whl/cpu
       - run: scripts/release wheel -DINT8_CUDA=${{ matrix.cuda }}
-      - run: python -m pip install dist/*.whl
+      - run: python -m pip install dist/*.whl safetensors
       - run: python tests/install/main_job.py native
       - uses: actions/upload-artifact@v4
         with:

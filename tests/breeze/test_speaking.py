@@ -16,6 +16,7 @@ from comfy_int8.models.breeze.batch import Batch
 from comfy_int8.models.breeze.codec_decoder import CodecStream
 from comfy_int8.models.breeze.sampling import Sampling
 from comfy_int8.models.transformer import Transformer
+from comfy_int8.models.weights import frozen
 
 TEXT = " ".join(f"Sentence {'number ' * (i % 4)}{i} is here." for i in range(9))
 ENDLESS = {"top_k": 5, "repetition_penalty": 1.0}
@@ -44,14 +45,37 @@ def test_agrees_with_a_plain_implementation(tiny_breeze):
     assert not speech.waveform.is_inference()
 
 
+def stack_calls(stack):
+    """Checks a stack against its layers one by one, and says how often `_gated_layers` ran."""
+    x, starts = torch.randn(2, 9, stack.sizes.hidden), torch.tensor([0, 0])
+    with torch.profiler.profile() as profile:
+        y = stack(x)
+    assert_same(y, Transformer.run(stack, x, stack.new_cache(2, 9), starts))
+    return sum(event.name == "int8::_gated_layers" for event in profile.events())
+
+
 @pytest.mark.parametrize("file", ["model.safetensors", "model-int8-convrot.safetensors"])
 def test_a_stack_in_one_call_equals_its_layers_one_by_one(native, tiny_breeze, file):
     tts = BreezeTTS.load(tiny_breeze / file, "cpu")
     for stack in (tts.network.backbone, tts.network.depth.transformer, tts.decoder.transformer):
-        x = torch.randn(2, 9, stack.sizes.hidden)
-        assert_same(
-            stack(x), Transformer.run(stack, x, stack.new_cache(2, 9), torch.tensor([0, 0]))
-        )
+        assert stack_calls(stack) == 1
+
+
+@pytest.mark.parametrize("change", ["bias", "window", "rope", "gain", "eps"])
+def test_a_stack_with_an_unlike_layer_runs_one_by_one(tiny_breeze, change):
+    stack = BreezeTTS.load(tiny_breeze, "cpu").network.backbone
+    layer, ones = stack.layers[-1], frozen(torch.ones(stack.sizes.hidden) / 2)
+    if change == "bias":
+        layer.down.bias = ones
+    elif change == "window":
+        layer.attention.options = (*layer.attention.options[:2], 2, 0)
+    elif change == "rope":
+        stack.frequencies[-1] = stack.frequencies[-1] / 2
+    elif change == "gain":
+        layer.mlp_scale = ones
+    else:
+        layer.normed["norm_eps"] = 0.5
+    assert stack_calls(stack) == 0
 
 
 @pytest.mark.parametrize("exclude", ["depth_decoder", "k_proj", "layers.0", "mlp"])

@@ -1,5 +1,6 @@
 """Clips, saved voices, Whisper and `comfy-int8 speak`."""
 
+import io
 import shutil
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from safetensors.torch import save_file
 
 from comfy_int8 import CheckpointError, Speaker, Voice, transcribe
 from comfy_int8.cli import main
+from comfy_int8.cli.cast import read_cast
 from comfy_int8.cli.recording import write_file
 from comfy_int8.speech.clips import read_clip, to_mono
 
@@ -32,6 +34,47 @@ def test_any_common_file_gives_the_same_clip(tmp_path, suffix, rate, channels):
     soundfile.write(tmp_path / f"clip 一.{suffix}", (tone(rate)[:, None] * gains).numpy(), rate)
     clip = to_mono(*read_clip(tmp_path / f"clip 一.{suffix}"), 24000)
     assert relative_error(clip, tone(24000)) < (0.05 if suffix in ("mp3", "ogg") else 1e-3)
+
+
+@pytest.mark.parametrize("mode", ["VARIABLE", "CONSTANT"])
+@pytest.mark.parametrize("tag_bytes", [0, 900_000])
+def test_an_mp3_without_its_length_frame_is_read_whole(tmp_path, mode, tag_bytes):
+    samples, encoded = tone(44100, 20) / 10, io.BytesIO()
+    samples[:44100] = torch.rand(44100) - 0.5  # so that the first frames are the largest
+    soundfile.write(
+        encoded, samples.numpy(), 44100, format="MP3", bitrate_mode=mode, compression_level=0.5
+    )
+    data = encoded.getvalue()
+    tag = (
+        b"ID3\3\0\0"
+        + bytes(tag_bytes >> shift & 127 for shift in (21, 14, 7, 0))
+        + bytes(tag_bytes)
+    )
+    second_frame = data.index(data[:2], 4)
+    (tmp_path / "a.mp3").write_bytes(tag + data[second_frame:] + b"APETAGEX" + bytes(900))
+    clip, rate = read_clip(tmp_path / "a.mp3")
+    assert clip.shape[1] / rate == pytest.approx(20, abs=0.1)
+
+
+@pytest.mark.parametrize("name", ["phone.m4a", "note.webm"])
+def test_what_phones_and_browsers_record(tts, shared, name):
+    assert len(tts.clone(*read_clip(shared / "cases/clips" / name), "Hi.").codes) > 5
+
+
+@pytest.mark.parametrize("channels", [3, 6, 8])
+def test_many_channels(tmp_path, channels):
+    samples = torch.rand(4000, channels) - 0.5
+    soundfile.write(tmp_path / "a.wav", samples.numpy(), 8000, "FLOAT")
+    assert_same(read_clip(tmp_path / "a.wav")[0], samples.T)
+
+
+def test_a_long_clip_and_a_playlist_are_refused(tmp_path):
+    soundfile.write(tmp_path / "long.flac", tone(8000, 70).numpy(), 8000)
+    soundfile.write(tmp_path / "a.wav", tone(8000).numpy(), 8000)
+    (tmp_path / "list.wav").write_text("ffconcat version 1.0\nfile a.wav\n")
+    for name, cause in (("long.flac", "too long"), ("list.wav", "is not WAV")):
+        with pytest.raises(ValueError, match=cause):
+            read_clip(tmp_path / name)
 
 
 def test_arrays_in_any_usual_shape(tts):
@@ -167,6 +210,19 @@ def test_the_command_streams_raw_samples(tts, tiny_breeze):
             "would overwrite",
         ),
         (["Hi.", "--voice", "wide.txt", "--transcript", "Hi."], "is not WAV"),
+        *(
+            (["Ann: Hi.", "--cast", f"Ann={value}"], "there is no file")
+            for value in (
+                "ann.safetensor",
+                "a.m4a",
+                "voices/ann",
+                "C:\\My Voices\\ann",
+                "~/a b",
+                "a.safetensors.",
+            )
+        ),
+        (["Ann: Hi.", "--cast", "Ann=clip.wav"], "takes saved voices"),
+        (["Ann: Hi.", "--cast", "Ann=Sad.", "--cast", "Ann=Low."], "more than one instruction"),
         (["Hi.", "-o", "out.txt"], "must end in"),
         (["Hi.", "--device", "toaster"], "toaster"),
         (["-f", "wide.txt"], "not UTF-8"),
@@ -185,13 +241,41 @@ def test_the_command_explains_and_writes_nothing(
     assert {file.name for file in tmp_path.iterdir()} == {"clip.wav", "wide.txt"}
 
 
-def test_a_late_failure_keeps_the_old_file_and_the_speech_so_far(tts, tmp_path):
+@pytest.mark.parametrize(
+    "value",
+    [
+        "calm",
+        "A man, 1.5 times as fast",
+        "Half male/half robot",
+        "温柔的女声",
+        "and/or.",
+        "very " * 99,
+    ],
+)
+def test_a_description_is_not_taken_for_a_path(value):
+    assert read_cast([f"Ann={value}"])["Ann"].instruction == value.strip()
+
+
+def test_a_saved_voice_is_replaced_only_when_asked(tiny_breeze, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    soundfile.write("clip.wav", tone(8000).numpy(), 8000)
+    Voice(torch.zeros(1, 16).int(), "Old.").save("ann.safetensors")
+    words = ["speak", str(tiny_breeze), "--voice", "clip.wav", "--transcript", "New."]
+    for flags, status, transcript in (([], 1, "Old."), (["--overwrite"], 0, "New.")):
+        assert main([*words, "--save-voice", "ann.safetensors", *flags]) == status
+        assert Voice.load("ann.safetensors").transcript == transcript
+    assert main([*words[:2], "Ann: Hi.", "--cast", "Ann=ann"]) == 1
+    assert "did you mean ann.safetensors" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("failure", [KeyboardInterrupt, MemoryError, OSError, SystemExit])
+def test_a_late_failure_keeps_the_old_file_and_the_speech_so_far(tts, tmp_path, failure):
     def chunks():
         yield from tts.chunks("Hello.", **OPTIONS)
-        raise KeyboardInterrupt
+        raise failure
 
     (tmp_path / "book.wav").write_text("old")
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(failure):
         write_file(chunks(), tmp_path / "book.wav", 24000)
     assert (tmp_path / "book.wav").read_text() == "old"
     assert_file_holds(tmp_path / "book-unfinished-1.wav", tts.speak("Hello.", **OPTIONS))

@@ -1,15 +1,20 @@
 import signal
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 
+import av
 import pytest
+import soundfile
 import torch
 from helpers import assert_same, run_python
 from random_decoders import surface
 from safetensors.torch import save_file
 
 import comfy_int8
+from comfy_int8.cli.audio_files import audio_writer
 
 pytestmark = pytest.mark.skipif(
     sys.platform != "linux", reason="these use fork and resource limits"
@@ -41,7 +46,7 @@ def test_a_full_disk_or_a_kill_leaves_the_old_file_whole(
     folder.mkdir()
     (folder / name).write_text("the old file")
     words = ["decode", tiny_sam3d if "ply" in name else tiny_same_s, latent]
-    words = ["quantize", tiny_sam3d] if "safetensors" in name else words
+    words = ["quantize", "--overwrite", tiny_sam3d] if "safetensors" in name else words
     program = LIMITED.format("SIG_DFL" if killed else "SIG_IGN")
     done = subprocess.run(
         [sys.executable, "-c", program, *words, folder / name], capture_output=True, text=True
@@ -51,6 +56,53 @@ def test_a_full_disk_or_a_kill_leaves_the_old_file_whole(
     others = [file.suffix for file in folder.iterdir() if file.name != name]
     assert others == [".partial"] * killed
     assert killed or name in done.stderr.splitlines()[-1]
+
+
+def speaking(tiny_breeze, output):
+    words = ["speak", tiny_breeze, "One more sentence. " * 2000, "--max-chars", "20", "-o", output]
+    return [*words, "--max-frames", "2", "--top-k", "5", "--batch-size", "2"]
+
+
+@pytest.mark.parametrize("name", ["book.wav", "book.flac"])
+def test_a_full_disk_keeps_the_speech_so_far(tiny_breeze, tmp_path, name):
+    program = LIMITED.format("SIG_IGN").replace("5000", "60_000")
+    command = [sys.executable, "-c", program, *speaking(tiny_breeze, tmp_path / name)]
+    done = subprocess.run(command, capture_output=True, text=True)
+    (kept,) = tmp_path.iterdir()
+    assert (done.returncode, kept.stem) == (1, "book-unfinished-1"), done.stderr
+    assert "Traceback" not in done.stderr
+    with av.open(kept) as file:
+        assert sum(frame.samples for frame in islice(file.decode(), 4)) > 4000
+
+
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP", "SIGKILL"])
+def test_a_signal_leaves_the_speech_so_far_in_sight(tiny_breeze, tmp_path, name):
+    kept, number = tmp_path / "book-unfinished-1.wav", getattr(signal, name)
+    command = [sys.executable, "-m", "comfy_int8", *speaking(tiny_breeze, tmp_path / "book.wav")]
+    with subprocess.Popen(
+        command,
+        stderr=subprocess.DEVNULL,
+        preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),
+    ) as process:
+        while process.poll() is None and not (kept.exists() and kept.stat().st_size > 50_000):
+            time.sleep(0.02)
+        process.send_signal(number)
+    assert process.returncode == (-number if name == "SIGKILL" else 128 + number)
+    assert list(tmp_path.iterdir()) == [kept]
+    assert len(soundfile.read(kept)[0]) > 24_000
+
+
+def test_a_wav_past_4_gib_is_whole(tmp_path):
+    path, block = tmp_path / "long.wav", torch.zeros(1 << 22)
+    with path.open("w+b") as file, audio_writer(file, path, 192_000, 1) as write:
+        for i in range(513):
+            write(block)
+            if i % 16 == 0:  # the silence so far then takes no room on the disk
+                hole = ["--offset", "4096", "--length", str(path.stat().st_size - 4096)]
+                subprocess.run(["fallocate", "--punch-hole", *hole, path], check=True)
+        write(torch.full((9,), 0.5))
+    assert soundfile.info(path).frames == 513 * len(block) + 9
+    assert soundfile.read(path, start=-10)[0].tolist() == [0] + [0.5] * 9
 
 
 def test_children_of_a_process_that_has_used_its_threads():

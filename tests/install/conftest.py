@@ -25,7 +25,7 @@ class Host:
         self.python = self.folder / "bin/python"
         if not self.python.exists():
             run(sys.executable, "-m", "venv", self.folder)
-        self.pip("install", requirement, "-r", ROOT / "requirements.txt")
+        self.pip("install", requirement, "safetensors", "-r", ROOT / "requirements.txt")
         self.pip("uninstall", "-y", "comfy-int8")
         self.torch = self.torch_version()
         self.path = f"{self.folder / 'bin'}{os.pathsep}{os.environ['PATH']}"

@@ -1,12 +1,11 @@
 """Writes speech as it comes, so that memory does not grow with the recording."""
 
-import itertools
-import shutil
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
-from ..files import replacing
+from ..files import creating, free_name, put_in_place
 from ..models.breeze.narration import Chunk
 from ..speech.subtitles import Cue
 from .audio_files import audio_writer
@@ -22,23 +21,32 @@ def write_raw(chunks: Iterable[Chunk]) -> list[Cue]:
     return cues
 
 
-def _keep_unfinished(partial: Path, output: Path, last: Cue) -> None:
-    names = (output.with_stem(f"{output.stem}-unfinished-{i}") for i in itertools.count(1))
-    kept = shutil.copyfile(partial, next(name for name in names if not name.exists()))
-    print(f"The speech up to {last.text[-40:]!r} is in {kept}", file=sys.stderr)
-
-
 def write_file(chunks: Iterable[Chunk], output: Path, sample_rate: int) -> list[Cue]:
-    """`output` is replaced only by a whole recording. After a failure, what was made is kept beside it."""
+    """`output` is replaced only by a whole recording.
+
+    Until then the recording has a visible name beside it, so that keeping it after a failure needs
+    neither room on the disk nor a process that is still alive.
+    """
     cues: list[Cue] = []
-    with replacing(output) as file:
-        try:
-            with audio_writer(file, output, sample_rate, 1) as write:
-                for chunk in chunks:
-                    write(chunk.waveform)
-                    cues += [chunk.cue] if chunk.cue else []
-        except (ValueError, RuntimeError, KeyboardInterrupt):
-            if cues:
-                _keep_unfinished(Path(file.name), output, cues[-1])
-            raise
+    unfinished, started = free_name(output, "unfinished"), False
+    try:
+        with (
+            creating(unfinished, output) as file,
+            audio_writer(file, output, sample_rate, 1) as write,
+        ):
+            for chunk in chunks:
+                started = True
+                write(chunk.waveform)
+                cues += [chunk.cue] if chunk.cue else []
+    except FileExistsError:  # another run took the name, and the file is that run's
+        raise
+    except BaseException:
+        if started:
+            extent = f"up to {cues[-1].text[-40:]!r}" if cues else "so far"
+            with suppress(OSError):  # the terminal may be gone
+                print(f"The speech {extent} is in {unfinished}", file=sys.stderr)
+        else:
+            unfinished.unlink(missing_ok=True)
+        raise
+    put_in_place(unfinished, output)
     return cues

@@ -3,15 +3,15 @@
 import argparse
 import sys
 from pathlib import Path
-from typing import Any
 
 from ..files import check_destination, replacing
-from ..models.breeze import BreezeTTS, Speaker, Voice
+from ..models.breeze import BreezeTTS, Voice
 from ..models.breeze.download import WEIGHTS, download
 from ..speech.clips import read_clip
 from ..speech.subtitles import to_srt
 from ..speech.whisper import DEFAULT_MODEL, transcribe
-from .audio_files import FORMATS, check_audio_name
+from .audio_files import check_audio_name
+from .cast import cast_files, read_cast
 from .common import add_model_options, path, progress_bar
 from .recording import write_file, write_raw
 
@@ -63,6 +63,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="transcribe the clip with Whisper",
     )
     add("--save-voice", type=path, help="save the cloned voice; the text may then be left out")
+    add("--overwrite", action="store_true", help="let --save-voice replace a file")
     add(
         "--cast",
         action="append",
@@ -99,10 +100,11 @@ def _check_outputs(options: argparse.Namespace) -> None:
         raise ValueError("--transcript and --whisper describe the clip that --voice names")
     folder = options.model if options.model.is_dir() else options.model.parent
     taken = [file for file in (options.file, options.voice, options.model) if file]
+    taken += cast_files(options.cast or ())
     taken += folder.glob("Breeze*.safetensors")
     taken += folder.glob("model*.safetensors")
     for file in filter(None, (options.output, options.srt, options.save_voice)):
-        check_destination(file, taken)
+        check_destination(file, taken, options.overwrite or file is not options.save_voice)
         taken.append(file)
 
 
@@ -114,11 +116,11 @@ def _load(options: argparse.Namespace) -> BreezeTTS:
             model = download(
                 model.parent if named else model, model.name if named else WEIGHTS[0], progress
             )
-    return BreezeTTS.load(model, options.device, options.precision)
+    return BreezeTTS.load(model, options.device, options.precision, mmap=True)
 
 
 def _voice(tts: BreezeTTS, options: argparse.Namespace) -> Voice | None:
-    if options.voice is None or options.voice.suffix == ".safetensors":
+    if options.voice is None or options.voice.suffix.lower() == ".safetensors":
         return options.voice and Voice.load(options.voice)
     clip, transcript = read_clip(options.voice), options.transcript
     if not transcript and not options.whisper:
@@ -129,24 +131,10 @@ def _voice(tts: BreezeTTS, options: argparse.Namespace) -> Voice | None:
     return tts.clone(*clip, transcript)
 
 
-def _cast(entries: list[str]) -> dict[str, Speaker]:
-    """A name given twice gets both a voice and an instruction."""
-    fields: dict[str, dict[str, Any]] = {}
-    for name, _, value in (entry.partition("=") for entry in entries):
-        own = fields.setdefault(name.strip(), {})
-        if value.endswith(".safetensors"):
-            own["voice"] = Voice.load(value)
-        elif Path(value).suffix.lower() in FORMATS:
-            raise ValueError(f"--cast takes saved voices; make one from {value} with --save-voice")
-        elif value:
-            own["instruction"] = value
-    return {name: Speaker(**own) for name, own in fields.items()}
-
-
 def run(options: argparse.Namespace) -> None:
     text = _text(options)
     _check_outputs(options)
-    speakers = options.cast and _cast(options.cast)
+    speakers = options.cast and read_cast(options.cast)
     tts = _load(options)
     voice = _voice(tts, options)
     if voice and options.save_voice:

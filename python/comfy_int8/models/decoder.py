@@ -1,16 +1,15 @@
 """What the 3D and the audio decoder share: loading, and the checks around a decoding."""
 
-from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..checkpoint import Checkpoint, open_checkpoint
 from ..checkpoint.latents import MAX_VALUES
 from ..errors import CheckpointError
 from ..files import PathLike
-from ..nn.linear import without_casting
+from ..nn.prebuilt import Prebuilt
 from .modes import decoding
 from .weights import Precision, default_device
 
@@ -32,7 +31,7 @@ def as_tensor(name: str, values: Any) -> Tensor:
     return tensor
 
 
-class Decoder(nn.Module):
+class Decoder(Prebuilt):
     def __init__(self, checkpoint: Checkpoint, precision: Precision = "stored") -> None:
         super().__init__()
         self.source = checkpoint.path
@@ -56,9 +55,6 @@ class Decoder(nn.Module):
             )
             # Copies, since they are small and a mapped file may be overwritten.
             return decoder._apply(lambda tensor: tensor.to(target, copy=True))
-
-    def _apply(self: _Self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> _Self:
-        return super()._apply(without_casting(fn), recurse)
 
     def _checked(self, result: Tensor) -> Tensor:
         if result.numel() and not torch.stack(result.aminmax()).isfinite().all():

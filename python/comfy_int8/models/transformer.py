@@ -1,16 +1,16 @@
 """Transformer layers with rotary positions, over a cache of keys and values."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from operator import attrgetter
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from ..config import Config
 from ..ops import cpu_backend
-from .weights import Weights, frozen
+from .weights import Projection, Weights, frozen
 
 UNLIMITED = 1 << 30
 
@@ -182,44 +182,53 @@ class Transformer(nn.Module):
 
 
 class GatedTransformer(Transformer):
-    """On the native CPU kernels, layers that are all INT8 or all float run as one operator call."""
+    """On the native CPU kernels, layers that are all alike run as one operator call."""
 
     def __init__(self, layers: Sequence[GatedLayer]) -> None:
         super().__init__(layers)
-        self._arguments = _stack_arguments(layers) if cpu_backend() != "torch" else None
+        self._is_native = cpu_backend() != "torch"
 
     def run(self, x: Tensor, cache: Cache, starts: Tensor) -> Tensor:
-        if not (self._arguments and x.is_cpu):
+        # They are gathered for each call, since any tensor or module may have been replaced.
+        arguments = self._is_native and x.is_cpu and _stack_arguments(self.layers, cache)
+        if not arguments:
             return super().run(x, cache, starts)
         return torch.ops.int8._gated_layers.default(
-            x, cache.layers, starts, cache.ropes[0], *self._arguments
+            x, cache.layers, starts, cache.ropes[0], *arguments
         )
 
 
-def _stack_arguments(layers: Sequence[GatedLayer]) -> tuple[object, ...] | None:
-    """What `_gated_layers` takes. A parameter stays the same object when its module is moved."""
+def _stack_arguments(layers: Iterable[Any], cache: Cache) -> tuple[object, ...] | None:
+    """What `_gated_layers` takes, or None if the layers have anything that it would ignore.
 
-    def present(*names: str) -> list[Tensor]:
-        return [t for layer in layers for t in attrgetter(*names)(layer) if t is not None]
-
-    products = [
-        product.operands()
-        for layer in layers
-        for product in (layer.attention.qkv, layer.attention.out, layer.gate_up, layer.down)
-    ]
-    weights = [weight for calls in products for weight in calls[0][0]]
-    scales = [scale for calls in products for scale in calls[0][1]]
-    if any(len(calls) > 1 for calls in products) or len(scales) not in (0, len(weights)):
+    It reads the modules' own dicts, which is several times as fast as reading attributes.
+    """
+    lists: list[list[Any]] = [[] for _ in range(6)]
+    weights, scales, rotations, norms, head_norms, gains = lists
+    kinds = set()
+    for layer, rope in zip(layers, cache.ropes, strict=True):
+        modules, own = layer._modules, layer._parameters
+        attention = modules["attention"]
+        inner = attention._modules
+        for product in (inner["qkv"], inner["out"], modules["gate_up"], modules["down"]):
+            if type(product) is not Projection or product.bias is not None:
+                return None
+            (matrices, own_scales, rotation), *more = product.operands()
+            if more:
+                return None
+            weights += matrices
+            scales += own_scales
+            rotations.append(rotation)
+        norms += own["attention_norm"], own["mlp_norm"]
+        head_norms += attention._parameters.values()
+        gains += [own[name] for name in ("attention_scale", "mlp_scale") if name in own]
+        kinds.add((attention.options, layer.normed["norm_eps"], id(rope), type(layer)))
+    (options, eps, _, kind), *others = kinds
+    if others or eps != options[0] or kind is not GatedLayer:
         return None
-    return (
-        weights,
-        scales,
-        [calls[0][2] for calls in products],
-        present("attention_norm", "mlp_norm"),
-        present("attention.q_norm", "attention.k_norm"),
-        present("attention_scale", "mlp_scale"),
-        *layers[0].attention.options,
-    )
+    if len(scales) not in (0, len(weights)) or {len(head_norms), len(gains)} - {0, len(norms)}:
+        return None
+    return *lists, *options
 
 
 def gated_transformer(

@@ -80,6 +80,24 @@ class Projection(nn.Module):
             for weights, scales, rotation in self.calls
         ]
 
+    def get_extra_state(self) -> Tensor:
+        """Codes mean nothing without their rotation."""
+        return torch.tensor([rotation for *_, rotation in self.calls], device="cpu")
+
+    def set_extra_state(self, state: Tensor) -> None:
+        self.calls = [(*call[:2], r) for call, r in zip(self.calls, state.tolist(), strict=True)]
+
+    def _load_from_state_dict(
+        self, state_dict: dict[str, Tensor], prefix: str, *arguments: Any, **options: Any
+    ) -> None:
+        for name, held in self.named_parameters():
+            given = state_dict.get(prefix + name, held)
+            if given.is_floating_point() != held.is_floating_point():
+                raise RuntimeError(
+                    f"{prefix}{name} is {given.dtype}, and the model's is {held.dtype}"
+                )
+        super()._load_from_state_dict(state_dict, prefix, *arguments, **options)
+
     def forward(self, x: Tensor, **fused: Any) -> Tensor:
         parts = [
             torch.ops.int8.multi_linear.default(x, weights, scales, self.bias, rotation, **fused)
@@ -136,7 +154,7 @@ class Weights:
         """
         entry = self.checkpoint.require(self.prefix + name, *shape)
         if isinstance(entry, StoredTensor) and entry.dtype in FLOAT_DTYPES:
-            return ((briefly and entry.load_briefly) or entry.load)()
+            return entry.peek() if briefly else entry.load()
         return entry.load_as(torch.float32)
 
     def float32(self, name: str, *shape: int | None) -> Tensor:

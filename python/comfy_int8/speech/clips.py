@@ -1,7 +1,9 @@
 """Reference clips as users bring them: any common file, rate and number of channels."""
 
+from collections.abc import Generator, Iterator
+from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import torch
 from torch import Tensor
@@ -9,6 +11,8 @@ from torch import Tensor
 MAX_SECONDS = 60
 _MIN_SECONDS = 0.1
 _MAX_CHANNELS = 8
+_KINDS = "WAV, FLAC, MP3, OGG, M4A or WebM"
+_CONTAINERS = "wav,w64,aiff,au,caf,flac,mp3,ogg,aac,mov,matroska"  # FFmpeg's names
 _SILENCE = 1e-4  # -80 dB, which is above the dither of 16-bit audio
 
 
@@ -22,23 +26,56 @@ def _check_length(samples: int, sample_rate: float) -> None:
         )
 
 
-def read_clip(path: Path) -> tuple[Tensor, int]:
-    """A WAV, FLAC, MP3 or OGG file as [channels, samples], and its rate."""
+def _ogg_blocks(data: BinaryIO) -> Iterator[tuple[Any, int]]:
+    """Through libsndfile, since FFmpeg may cut the last few hundredths of a second from Vorbis."""
     import soundfile
 
-    try:
-        with path.open("rb") as data, soundfile.SoundFile(data) as file:
-            rate = file.samplerate
-            if file.frames < 2**62:  # a file from a pipe does not know its length
-                _check_length(file.frames, rate)
-            samples = file.read(
-                min(file.frames, (MAX_SECONDS + 1) * rate), "float32", always_2d=True
-            )
-            return torch.from_numpy(samples).T, rate
-    except soundfile.LibsndfileError as error:
-        raise ValueError(
-            f"{path} is not WAV, FLAC, MP3 or OGG audio, or is damaged ({error.error_string})"
-        ) from error
+    with soundfile.SoundFile(data) as file:
+        while len(block := file.read(file.samplerate, "float32", always_2d=True)):
+            yield block.T, file.samplerate
+
+
+def _blocks(data: BinaryIO) -> Generator[tuple[Any, int], None, None]:
+    """Arrays of [channels, samples], each with its rate."""
+    import av
+
+    # Playlists and their kin would make the library open other files, or addresses.
+    options = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "none"}
+    with av.open(data, "r", options=options, metadata_errors="replace") as file:
+        if file.format.name == "ogg":
+            data.seek(0)
+            yield from _ogg_blocks(data)
+            return
+        # A sound MP3 may hold packets that are no audio: tags, or the headers of joined files.
+        harmless = [av.InvalidDataError] if file.format.name == "mp3" else []
+        converter = av.AudioResampler("flt")
+        for packet in file.demux(file.streams.audio[0]):
+            with suppress(*harmless):
+                for frame in (f for raw in packet.decode() for f in converter.resample(raw)):
+                    yield frame.to_ndarray().reshape(frame.samples, -1).T, frame.sample_rate
+
+
+def read_clip(path: Path) -> tuple[Tensor, int]:
+    """An audio file as [channels, samples], and its rate.
+
+    Its length is found by decoding, since a header may lack it or be wrong.
+    """
+    import av
+
+    blocks, samples, rate = [], 0, 0
+    with path.open("rb") as data, closing(_blocks(data)) as decoded:
+        try:
+            for block, rate in decoded:
+                blocks.append(torch.from_numpy(block))
+                samples += block.shape[1]
+                if samples > MAX_SECONDS * rate:
+                    break
+            clip = torch.cat(blocks, 1)
+        except (av.FFmpegError, IndexError, ValueError, RuntimeError) as error:
+            raise ValueError(f"{path} is not {_KINDS} audio, or is damaged ({error})") from error
+    if samples > MAX_SECONDS * rate:
+        raise ValueError(f"{path} is too long: a reference clip may last up to {MAX_SECONDS} s")
+    return clip, rate
 
 
 def to_mono(waveform: Any, sample_rate: float, target_rate: int) -> Tensor:

@@ -2,12 +2,15 @@
 
 import hashlib
 import io
+import json
 import logging
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from ...checkpoint.safetensors_files import read_safetensors
 from ...errors import CheckpointError
 from .files import COMPANIONS, REPOSITORY
 
@@ -39,15 +42,40 @@ class _Appender(io.FileIO):
         return written
 
 
-def _is_whole(path: Path, size: int, etag: str) -> bool:
-    """The hub's tag for a large file is its SHA-256."""
-    if path.stat().st_size != size or not re.fullmatch("[0-9a-f]{64}", etag):
-        return path.stat().st_size == size
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while block := file.read(1 << 20):
-            digest.update(block)
-    return digest.hexdigest() == etag
+def _is_present(path: Path) -> bool:
+    return path.is_file() and path.stat().st_size > 0
+
+
+def _is_whole(path: Path, suffix: str, size: int | None, etag: str) -> bool:
+    """The hub's tag for a large file is its SHA-256. A file with no such tag must at least parse."""
+    if size is not None and path.stat().st_size != size:
+        return False
+    if re.fullmatch("[0-9a-f]{64}", etag):
+        digest = hashlib.sha256()
+        with path.open("rb") as file:
+            while block := file.read(1 << 20):
+                digest.update(block)
+        return digest.hexdigest() == etag
+    try:
+        json.loads(path.read_bytes()) if suffix == ".json" else read_safetensors(path)
+    except ValueError:
+        return False
+    return True
+
+
+@contextmanager
+def _fetching(name: str) -> Iterator[None]:
+    """The hub's library has changed its HTTP client between releases, and lets that one's errors out."""
+    try:
+        yield
+    except Exception as error:
+        if not type(error).__module__.startswith(
+            ("http", "requests", "urllib3", "huggingface_hub")
+        ):
+            raise
+        raise ConnectionError(
+            f"{name} could not be downloaded ({error!s:.300}). Try again, and it goes on where it stopped"
+        ) from error
 
 
 def download(
@@ -61,24 +89,27 @@ def download(
 
     if weights not in WEIGHTS:
         raise ValueError(f"the weights must be one of {', '.join(WEIGHTS)}, got {weights!r}")
-    missing = [name for name in (*COMPANIONS, weights) if not (folder / name).is_file()]
+    missing = [name for name in (*COMPANIONS, weights) if not _is_present(folder / name)]
     if missing:
         logger.warning("%s", LICENCE)
     urls = {name: hf_hub_url(REPOSITORY, name) for name in missing}
-    facts = {name: get_hf_file_metadata(url) for name, url in urls.items()}
+    with _fetching(REPOSITORY):
+        facts = {name: get_hf_file_metadata(url) for name, url in urls.items()}
     done, total = 0, sum(fact.size or 0 for fact in facts.values())
 
     def report(size: int) -> None:
         if progress:
-            progress(done + size, total)
+            progress(done + size, max(total, done + size))
 
     for name, fact in facts.items():
-        target, size, etag = folder / name, fact.size or 0, fact.etag or ""
+        target, size, etag = folder / name, fact.size or None, fact.etag or ""
         target.parent.mkdir(parents=True, exist_ok=True)
         # The tag in the name keeps the start of an older version from being continued.
         partial = target.with_name(f".{target.name}.{re.sub(r'[^0-9a-f]', '', etag)[:16]}.partial")
-        with _Appender(partial, report) as file:
-            if file.tell() < size:
+        if size is None:  # nothing then says whether it has more to come
+            partial.unlink(missing_ok=True)
+        with _Appender(partial, report) as file, _fetching(name):
+            if size is None or file.tell() < size:
                 http_get(
                     urls[name],
                     file,
@@ -86,9 +117,8 @@ def download(
                     headers=build_hf_headers(),
                     expected_size=size,
                 )
-        if not _is_whole(partial, size, etag):
+        if not _is_whole(partial, target.suffix, size, etag):
             partial.unlink()
             raise CheckpointError(target, "the download is damaged, and was discarded; try again")
-        partial.replace(target)
-        done += size
+        done += partial.replace(target).stat().st_size
     return folder / weights

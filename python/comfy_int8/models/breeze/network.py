@@ -1,6 +1,7 @@
 """Breeze's language model. The backbone predicts a frame's first code, the depth decoder the rest."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -76,6 +77,10 @@ class Network(nn.Module):
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "Network":
         self.moves += 1
         return super()._apply(fn, recurse)
+
+    def _load_from_state_dict(self, *arguments: Any, **options: Any) -> None:
+        self.moves += 1
+        super()._load_from_state_dict(*arguments, **options)
 
     @property
     def device(self) -> torch.device:

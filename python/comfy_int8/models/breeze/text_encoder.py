@@ -1,6 +1,6 @@
 """Breeze's text encoder: a bidirectional T5Gemma 2, and the projection to the backbone's width."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 import torch.nn.functional as F
@@ -66,25 +66,43 @@ def _layers(weights: Weights, config: Config, sizes: Sizes) -> list[GemmaLayer]:
     return [layer(weights / f"layers.{i}", kind) for i, kind in enumerate(kinds)]
 
 
+class TokenTable(nn.Module):
+    """A text touches few of its 600 MB, so it stays on the CPU wherever the model goes."""
+
+    table: Tensor
+    end_of_image: Tensor
+
+    def __init__(self, weights: Weights, width: int, end_of_image_id: int) -> None:
+        super().__init__()
+        self.register_buffer("table", weights.stored("weight", None, width))
+        self.register_buffer("end_of_image", weights.float32("eoi_embedding", width))
+        self.end_of_image_id = end_of_image_id
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "TokenTable":
+        return self
+
+    def forward(self, ids: Sequence[int]) -> Tensor:
+        index = torch.tensor(ids, device=self.table.device)
+        x = self.table[index].float() * self.table.shape[1] ** 0.5
+        x[index == self.end_of_image_id] = self.end_of_image
+        return x
+
+
 class TextEncoder(nn.Module):
     def __init__(self, weights: Weights, config: Config, width: int) -> None:
         super().__init__()
         sizes, own = Sizes.read(config), weights / "text_encoder"
-        # Not a parameter: a text touches few of its 600 MB, so it stays a map on every device.
-        self.table = own.stored("embed_tokens.weight", None, sizes.hidden)
-        self.end_of_image = own.float32("embed_tokens.eoi_embedding", sizes.hidden)
-        self.end_of_image_id = config.integer("eoi_token_index", 0)
+        self.tokens = TokenTable(
+            own / "embed_tokens", sizes.hidden, config.integer("eoi_token_index", 0)
+        )
         self.transformer = Transformer(_layers(own, config, sizes))
         self.norm = frozen(own.float32("norm.weight", sizes.hidden) + 1)
         self.projection = weights.linear("text_encoder_proj", width, sizes.hidden)
 
     def states(self, ids: Sequence[int]) -> Tensor:
         """One segment, [tokens, hidden], after the final norm."""
-        index, sizes = torch.tensor(ids), self.transformer.sizes
-        x = self.table[index].float() * sizes.hidden**0.5
-        x[index == self.end_of_image_id] = self.end_of_image
-        x = self.transformer(x.to(self.norm.device)[None])[0]
-        return F.rms_norm(x, x.shape[-1:], self.norm, sizes.eps)
+        x = self.transformer(self.tokens(ids).to(self.norm.device)[None])[0]
+        return F.rms_norm(x, x.shape[-1:], self.norm, self.transformer.sizes.eps)
 
     def forward(self, ids: Sequence[int]) -> Tensor:
         return self.projection(self.states(ids))

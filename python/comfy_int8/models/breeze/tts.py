@@ -2,16 +2,17 @@
 
 import operator
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from ...checkpoint import open_checkpoint
+from ...checkpoint import Checkpoint, StoredTensor, open_checkpoint
 from ...config import Config
 from ...files import PathLike
+from ...nn.prebuilt import Prebuilt
 from ...speech.clips import to_mono
 from ...speech.subtitles import Cue, to_srt
 from ..modes import inference
@@ -39,22 +40,32 @@ class Speech:
         return to_srt(self.cues)
 
 
-class BreezeTTS(nn.Module):
-    def __init__(self, path: Path, precision: Precision) -> None:
+class BreezeTTS(Prebuilt):
+    def __init__(self, path: Path, precision: Precision, mmap: bool) -> None:
         super().__init__()
         checkpoint = open_weights(path)
         folder = checkpoint.path.parent
-        weights = Weights.at_precision(checkpoint, precision)
+        weights = Weights.at_precision(checkpoint if mmap else checkpoint.copied(), precision)
         self.network = Network(weights, Config.read(folder / "config.json"))
-        self.prompter = Prompter(folder / "tokenizer.json", len(self.network.text_encoder.table))
+        self.prompter = Prompter(
+            folder / "tokenizer.json", len(self.network.text_encoder.tokens.table)
+        )
         self._codec_config = Config.read(folder / CODEC / "config.json")
-        self._codec_weights = Weights(open_checkpoint(folder / CODEC / "model.safetensors"))
-        self.decoder = CodecDecoder(*self._codec_part("decoder"))
+        codec = open_checkpoint(folder / CODEC / "model.safetensors")
+        codec = codec if mmap else codec.copied()
+        self.decoder = CodecDecoder(*self._codec_part(codec, "decoder"))
         self.sample_rate = self._codec_config.integer("output_sample_rate")
+        # Without `mmap` it is read now, so that the file is not needed when a voice is cloned.
+        encoder = {
+            name: entry if mmap else StoredTensor.of(entry.load_as(torch.float32))
+            for name, entry in codec.entries.items()
+            if name.startswith("encoder.")
+        }
+        self._encoder_weights = replace(codec, entries=encoder)
 
-    def _codec_part(self, name: str) -> tuple[Weights, Config, int, int]:
+    def _codec_part(self, codec: Checkpoint, name: str) -> tuple[Weights, Config, int, int]:
         config = self._codec_config.section(f"{name}_config")
-        return self._codec_weights / name, config, self.network.books, self.network.codebook_size
+        return Weights(codec) / name, config, self.network.books, self.network.codebook_size
 
     @classmethod
     def load(
@@ -62,13 +73,16 @@ class BreezeTTS(nn.Module):
         path: PathLike,
         device: torch.device | str | None = None,
         precision: Precision = "stored",
+        *,
+        mmap: bool = False,
     ) -> "BreezeTTS":
-        """Maps a weights file, or the one in a folder that has the most INT8 layers.
+        """Loads a weights file, or the one in a folder that has the most INT8 layers.
 
         `precision` is "stored" (as in the file), "int8" (quantise float layers now) or "float"
-        (dequantise, as a reference). The default device is a GPU if there is one.
+        (dequantise, as a reference). The default device is a GPU if there is one. With `mmap` the
+        model uses the files' own mapped bytes, and they must then not be written into.
         """
-        return cls(Path(path).expanduser(), precision).to(default_device(device))
+        return cls(Path(path).expanduser(), precision, mmap).to(default_device(device))
 
     def working_bytes(self) -> int:
         """About how much memory speaking one piece needs, beside the weights."""
@@ -76,7 +90,8 @@ class BreezeTTS(nn.Module):
 
     def encoder(self) -> CodecEncoder:
         """Made when it is needed, since most calls never use it."""
-        return CodecEncoder(*self._codec_part("encoder")).to(self.network.device)
+        encoder = CodecEncoder(*self._codec_part(self._encoder_weights, "encoder"))
+        return encoder.to(self.network.device)
 
     def clone(self, waveform: Any, sample_rate: int, transcript: str) -> Voice:
         """A voice from a clip of up to 60 seconds, and the exact words that it says."""

@@ -61,13 +61,12 @@ class Splats:
 
     def unbatch(self) -> list["Splats"]:
         """Each object of a batch, by ascending batch index."""
-        items = self.batch_index.unique()
-        if len(items) == 1:
+        ordered, order = self.batch_index.sort(stable=True)
+        counts = ordered.unique_consecutive(return_counts=True)[1].tolist()
+        if len(counts) == 1:
             return [self]
-        masks = (self.batch_index == item for item in items)
-        return [
-            Splats(*(getattr(self, field.name)[mask] for field in fields(self))) for mask in masks
-        ]
+        columns = (getattr(self, field.name)[order].split(counts) for field in fields(self))
+        return [Splats(*parts) for parts in zip(*columns, strict=True)]
 
     def upright(self) -> "Splats":
         """Turned to the frame of ComfyUI and of most splat viewers, where Y points down."""
