@@ -14,6 +14,7 @@ class Int8Doctor(io.ComfyNode):
             node_id="Int8Doctor",
             display_name="INT8 Doctor",
             category=host.CATEGORY,
+            search_aliases=["diagnose", "troubleshoot", "system info", "slow"],
             description="Shows the active back end, why each faster one is not in use, and the fix.",
             outputs=[io.String.Output("report", tooltip="For Preview as Text.")],
             is_output_node=True,

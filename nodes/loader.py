@@ -36,6 +36,7 @@ class Int8BreezeLoader(io.ComfyNode):
             node_id="Int8BreezeLoader",
             display_name="Load Breeze TTS (INT8)",
             category=host.CATEGORY,
+            search_aliases=["text to speech", "tts", "speech model"],
             description=f"Loads Breeze-TTS-2 from models/breezetts2. {hub.LICENCE}",
             inputs=[
                 io.Combo.Input(

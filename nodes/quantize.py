@@ -30,6 +30,7 @@ class Int8QuantizeCheckpoint(io.ComfyNode):
             node_id="Int8QuantizeCheckpoint",
             display_name="Quantize Checkpoint (INT8)",
             category=host.CATEGORY,
+            search_aliases=["quantise", "convert", "compress model", "w8a8", "convrot"],
             description=f"Writes an INT8 copy of a checkpoint beside it, as NAME{_SUFFIX}.",
             inputs=[
                 io.Combo.Input(

@@ -1,12 +1,14 @@
 """The nodes that decode SAM 3D's structured latents to Gaussian splats."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 from comfy_api.latest import Types, io
 from torch.nn.utils.rnn import pad_sequence
 
-from ..python.comfy_int8 import Sam3dGaussianDecoder, StructuredLatent
+from ..python.comfy_int8 import Pose, Sam3dGaussianDecoder, StructuredLatent
 from ..python.comfy_int8.models.weights import Precision
 from . import host, sockets
 
@@ -20,6 +22,7 @@ class Int8Sam3dLoader(io.ComfyNode):
             node_id="Int8Sam3dLoader",
             display_name="Load SAM 3D Decoder (INT8)",
             category=host.CATEGORY,
+            search_aliases=["image to 3d", "sam3d", "sam 3d objects", "gaussian splat"],
             description=f"Loads SAM 3D Objects' Gaussian decoder from models/{host.SAM3D_FOLDER}.",
             inputs=[
                 io.Combo.Input(
@@ -49,6 +52,7 @@ class Int8LoadStructuredLatent(io.ComfyNode):
             node_id="Int8LoadStructuredLatent",
             display_name="Load Structured Latent",
             category=host.CATEGORY,
+            search_aliases=["image to 3d", "sam3d", "slat", "load pose"],
             description="Reads the voxels and features of a SAM 3D latent. No code in the file is run.",
             inputs=[
                 io.String.Input(
@@ -58,7 +62,12 @@ class Int8LoadStructuredLatent(io.ComfyNode):
                     "SAM3DGenerateSLAT gives.",
                 ),
             ],
-            outputs=[sockets.Slat.Output("latent", tooltip="For SAM 3D Decode.")],
+            outputs=[
+                sockets.Slat.Output("latent", tooltip="For SAM 3D Decode."),
+                sockets.Pose.Output(
+                    "pose", tooltip="Where the photograph shows the object, if the file says."
+                ),
+            ],
         )
 
     @classmethod
@@ -67,7 +76,9 @@ class Int8LoadStructuredLatent(io.ComfyNode):
 
     @classmethod
     def execute(cls, path: str) -> io.NodeOutput:
-        return io.NodeOutput(StructuredLatent.load(host.find_data(path)))
+        file = host.find_data(path)
+        # The pose is read when it is used, so that a bad one cannot stop a workflow that needs none.
+        return io.NodeOutput(StructuredLatent.load(file), partial(Pose.load, file))
 
 
 class Int8Sam3dDecode(io.ComfyNode):
@@ -77,22 +88,34 @@ class Int8Sam3dDecode(io.ComfyNode):
             node_id="Int8Sam3dDecode",
             display_name="SAM 3D Decode",
             category=host.CATEGORY,
-            description="Decodes a structured latent to Gaussian splats that stand upright in ComfyUI.",
+            search_aliases=["image to 3d", "sam3d", "gaussian splat", "decode slat"],
+            description="Decodes a structured latent to Gaussian splats, for ComfyUI's own splat nodes.",
             inputs=[
                 sockets.Sam3d.Input("decoder", tooltip="From Load SAM 3D Decoder (INT8)."),
                 sockets.Slat.Input("latent", tooltip="From Load Structured Latent."),
+                sockets.Pose.Input(
+                    "pose",
+                    optional=True,
+                    tooltip="Places the object as in the photograph. Without a pose it stands upright "
+                    "at the origin.",
+                ),
             ],
             outputs=[sockets.Splat.Output("splat", tooltip="For ComfyUI's own splat nodes.")],
         )
 
     @classmethod
     def execute(
-        cls, decoder: host.Managed[Sam3dGaussianDecoder], latent: StructuredLatent
+        cls,
+        decoder: host.Managed[Sam3dGaussianDecoder],
+        latent: StructuredLatent,
+        pose: Callable[[], Pose | None] = lambda: None,
     ) -> io.NodeOutput:
         if not hasattr(Types, "SPLAT"):
             raise RuntimeError("this ComfyUI has no splat nodes; update it to 0.23 or later")
+        place = pose()
         model = decoder.ready(_WORKING_BYTES + 4096 * len(latent.coords))
-        items = model.decode(*latent, progress=host.progress()).upright().unbatch()
+        splats = model.decode(*latent, progress=host.progress())
+        items = (splats.upright() if place is None else splats.posed(place)).unbatch()
         padded = [
             host.as_result(pad_sequence([getattr(item, name) for item in items], batch_first=True))
             for name in ("positions", "scales", "rotations", "opacities", "sh")

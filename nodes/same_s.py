@@ -19,6 +19,7 @@ class Int8SameSLoader(io.ComfyNode):
             node_id="Int8SameSLoader",
             display_name="Load SAME-S Decoder (INT8)",
             category=host.CATEGORY,
+            search_aliases=["stable audio", "text to music", "audio vae"],
             description="Loads Stable Audio 3's decoder from models/vae or models/checkpoints.",
             inputs=[
                 io.Combo.Input(
@@ -48,6 +49,7 @@ class Int8SameSDecode(io.ComfyNode):
             node_id="Int8SameSDecode",
             display_name="SAME-S Decode Audio",
             category=host.CATEGORY,
+            search_aliases=["stable audio", "text to music", "vae decode audio", "latent to audio"],
             description="Takes the place of VAE Decode Audio in a Stable Audio 3 workflow.",
             inputs=[
                 io.Latent.Input("samples", tooltip="From the sampler."),

@@ -10,6 +10,7 @@ Speakers = io.Custom("INT8_BREEZE_SPEAKERS")
 SameS = io.Custom("INT8_SAME_S_DECODER")
 Sam3d = io.Custom("INT8_SAM3D_DECODER")
 Slat = io.Custom("INT8_STRUCTURED_LATENT")
+Pose = io.Custom("INT8_POSE")
 # Core's own type, by name, so that the pack still loads in a ComfyUI that predates it.
 Splat = io.Custom("SPLAT")
 

@@ -125,6 +125,14 @@ class Int8BreezeSpeak(io.ComfyNode):
             node_id="Int8BreezeSpeak",
             display_name="Breeze Speak",
             category=host.CATEGORY,
+            search_aliases=[
+                "text to speech",
+                "tts",
+                "speech synthesis",
+                "narrate",
+                "read aloud",
+                "voice design",
+            ],
             description="Turns English or Chinese text of any length into speech.",
             inputs=[
                 sockets.model_input(),
@@ -152,6 +160,7 @@ class Int8BreezeSpeaker(io.ComfyNode):
             node_id="Int8BreezeSpeaker",
             display_name="Breeze Speaker",
             category=host.CATEGORY,
+            search_aliases=["text to speech", "tts", "character", "cast"],
             description="Adds one speaker to a dialogue. Chain as many as the script has.",
             inputs=[
                 io.String.Input(
@@ -193,6 +202,7 @@ class Int8BreezeDialogue(io.ComfyNode):
             node_id="Int8BreezeDialogue",
             display_name="Breeze Dialogue",
             category=host.CATEGORY,
+            search_aliases=["text to speech", "tts", "conversation", "podcast", "multi speaker"],
             description="Speaks a script, with each speaker in a voice of its own.",
             inputs=[
                 sockets.model_input(),

@@ -23,6 +23,7 @@ class Int8BreezeClone(io.ComfyNode):
             node_id="Int8BreezeClone",
             display_name="Breeze Clone Voice",
             category=host.CATEGORY,
+            search_aliases=["text to speech", "tts", "voice cloning", "reference audio"],
             description="Makes a voice from a clip. Clone a voice only with its owner's consent.",
             inputs=[
                 sockets.model_input(),
@@ -52,6 +53,7 @@ class Int8Transcribe(io.ComfyNode):
             node_id="Int8Transcribe",
             display_name="Transcribe (Whisper)",
             category=host.CATEGORY,
+            search_aliases=["speech to text", "asr", "speech recognition", "audio to text"],
             description="Writes down a clip's words. The model is fetched from Hugging Face on first use.",
             inputs=[
                 _clip_input(),
@@ -80,6 +82,7 @@ class Int8BreezeSaveVoice(io.ComfyNode):
             node_id="Int8BreezeSaveVoice",
             display_name="Save Breeze Voice",
             category=host.CATEGORY,
+            search_aliases=["tts", "export voice"],
             description=f"Saves a voice in models/{host.VOICE_FOLDER}.",
             inputs=[
                 sockets.Voice.Input("voice", tooltip="From Breeze Clone Voice."),
@@ -111,6 +114,7 @@ class Int8BreezeLoadVoice(io.ComfyNode):
             node_id="Int8BreezeLoadVoice",
             display_name="Load Breeze Voice",
             category=host.CATEGORY,
+            search_aliases=["tts", "import voice"],
             description=f"Loads a voice from models/{host.VOICE_FOLDER}.",
             inputs=[
                 io.Combo.Input(

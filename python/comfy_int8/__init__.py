@@ -5,7 +5,7 @@ from .diagnosis import diagnose
 from .errors import CheckpointError
 from .kitchen import register_kitchen_backend
 from .models.breeze import BreezeTTS, Speaker, Speech, Voice
-from .models.sam3d import Sam3dGaussianDecoder, Splats, StructuredLatent
+from .models.sam3d import Pose, Sam3dGaussianDecoder, Splats, StructuredLatent
 from .models.same_s import SameSDecoder
 from .nn import Int8Linear, load_model, quantize_model, save_model
 from .ops import backends, select_backend
@@ -15,6 +15,7 @@ __all__ = [
     "BreezeTTS",
     "CheckpointError",
     "Int8Linear",
+    "Pose",
     "Sam3dGaussianDecoder",
     "SameSDecoder",
     "Speaker",

@@ -105,7 +105,10 @@ DIFFUSION = {
     "SeedVR2": "blocks.31.mlp.all.proj_in_gate.weight",
 }
 # The families whose other members differ from one above only in their sizes.
-ALIKE = "SD SV3D Lotus Stable_Zero123 SSD1B KOALA Segmind Flux LongCat Chroma HunyuanVideo HunyuanImage Cosmos ZImage Kandinsky5Image"
+ALIKE = (
+    "SD SV3D Lotus Stable_Zero123 SSD1B KOALA Segmind Flux LongCat Chroma HunyuanVideo HunyuanImage "
+    "Cosmos ZImage Kandinsky5Image"
+)
 
 
 def diffusion_state(name):

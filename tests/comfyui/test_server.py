@@ -146,12 +146,14 @@ def test_clone_save_load_and_dialogue(server, tts):
     assert server.run(workflow)["srt"]["text"] == [expected.srt()]
 
 
-def test_every_node_has_tooltips_and_a_help_page(server):
+def test_every_node_has_aliases_tooltips_and_a_help_page(server):
     ours = {
         name: info for name, info in server.call("/object_info").items() if name.startswith("Int8")
     }
     assert set(ours) == {page.stem for page in (ROOT / "web/docs").iterdir()}
+    assert "text to speech" in ours["Int8BreezeSpeak"]["search_aliases"]
     for name, info in ours.items():
+        assert info["search_aliases"], name
         page = (ROOT / f"web/docs/{name}.md").read_text()
         for field, (_, details) in (
             item

@@ -10,7 +10,7 @@ from ..checkpoint.recipes import SAM3D_SIGNATURE
 from ..checkpoint.same_s import holds_same_s
 from ..errors import CheckpointError
 from ..files import check_destination, replacing
-from ..models.sam3d import Sam3dGaussianDecoder, StructuredLatent
+from ..models.sam3d import Pose, Sam3dGaussianDecoder, StructuredLatent
 from ..models.same_s import SameSDecoder
 from .audio_files import audio_writer, check_audio_name
 from .common import add_model_options, path, progress_bar
@@ -27,7 +27,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a .ply, .wav, .flac, .mp3 or .ogg file; a batch gives NAME-0, NAME-1 and so on",
     )
     add_model_options(parser)
-    parser.add_argument(
+    placing = parser.add_mutually_exclusive_group()
+    placing.add_argument(
+        "--pose",
+        action="store_true",
+        help="place splats in front of the camera, by the pose that is saved with the latent",
+    )
+    placing.add_argument(
         "--upright",
         action="store_true",
         help="turn splats from the model's Z-up frame to the Y-down frame of ComfyUI and most viewers",
@@ -47,13 +53,22 @@ def _decode_splats(checkpoint: Checkpoint, options: argparse.Namespace) -> None:
     if options.output.suffix.lower() != ".ply":
         raise ValueError(f"{options.output} must end in .ply")
     latent = StructuredLatent.load(options.latent)
+    pose = Pose.load(options.latent) if options.pose else None
+    if options.pose and pose is None:
+        raise CheckpointError(
+            options.latent, "--pose needs a rotation, translation and scale in it"
+        )
     count = len(latent.coords[:, 0].unique())
     outputs = _outputs(options.output, count, [*checkpoint.files, options.latent])
     decoder = Sam3dGaussianDecoder.load(checkpoint, options.device, options.precision)
     with progress_bar(desc="Decoding", unit_scale=True) as progress:
         splats = decoder.decode(*latent, progress=progress)
+    if pose is not None:
+        splats = splats.posed(pose)
+    elif options.upright:
+        splats = splats.upright()
     for output, item in zip(outputs, splats.unbatch(), strict=True):
-        (item.upright() if options.upright else item).save_ply(output)
+        item.save_ply(output)
         print(f"Wrote {output}: {len(item.positions):,} Gaussians")
 
 

@@ -2,6 +2,7 @@
 
 from .decoder import Sam3dGaussianDecoder
 from .latents import StructuredLatent
+from .pose import Pose
 from .splats import Splats
 
-__all__ = ["Sam3dGaussianDecoder", "Splats", "StructuredLatent"]
+__all__ = ["Pose", "Sam3dGaussianDecoder", "Splats", "StructuredLatent"]

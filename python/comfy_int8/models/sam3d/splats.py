@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ...files import PathLike, check_destination, replacing
 from .latents import GRID
+from .pose import Pose
 
 VALUES_PER_GAUSSIAN = 14
 _REACH = 0.75  # how far a Gaussian may be from its voxel's centre, in voxels
@@ -19,6 +20,19 @@ _OPACITY_SHIFT = math.log(0.1 / 0.9)
 _PLY_FIELDS = (
     "x y z nx ny nz f_dc_0 f_dc_1 f_dc_2 opacity scale_0 scale_1 scale_2 rot_0 rot_1 rot_2 rot_3"
 )
+
+
+def _times(first: Tensor, second: Tensor) -> Tensor:
+    """The Hamilton product of quaternions: the rotation `second`, then `first`."""
+    (a, u), (b, v) = first.split([1, 3], dim=-1), second.split([1, 3], dim=-1)
+    scalar = a * b - (u * v).sum(-1, keepdim=True)
+    return torch.cat((scalar, a * v + b * u + torch.linalg.cross(u.expand_as(v), v)), dim=-1)
+
+
+def _rotated(points: Tensor, quaternions: Tensor) -> Tensor:
+    w, axis = quaternions.split([1, 3], dim=-1)
+    across = 2 * torch.linalg.cross(axis, points)
+    return points + w * across + torch.linalg.cross(axis, across)
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,11 +85,35 @@ class Splats:
     def upright(self) -> "Splats":
         """Turned to the frame of ComfyUI and of most splat viewers, where Y points down."""
         x, y, z = self.positions.unbind(1)
-        w, i, j, k = (self.quaternions * math.sqrt(0.5)).unbind(1)
+        quarter_turn_about_x = self.quaternions.new_tensor([1, 1, 0, 0]) * math.sqrt(0.5)
         return replace(
             self,
             positions=torch.stack((x, -z, y), dim=1),
-            quaternions=torch.stack((w - i, i + w, j - k, k + j), dim=1),
+            quaternions=_times(quarter_turn_about_x, self.quaternions),
+        )
+
+    def posed(self, pose: Pose) -> "Splats":
+        """Each object where the photograph shows it, in ComfyUI's frame.
+
+        The camera is at the origin and looks along Z, with X to the right and Y down. Call this in
+        place of `upright`.
+        """
+        objects, rows = self.batch_index.unique(return_inverse=True)
+        if len(objects) != len(pose.rotation):
+            raise ValueError(
+                f"the pose is for {len(pose.rotation)} objects, and the latent has {len(objects)}"
+            )
+        # Multiplying row vectors by a rotation's matrix applies its inverse. Half a turn about Z
+        # then leads from PyTorch3D's frame to ComfyUI's.
+        inverse = pose.rotation * torch.tensor([1, -1, -1, -1])
+        rotation = _times(torch.tensor([0.0, 0, 0, 1]), inverse)[rows]
+        translation = (pose.translation * torch.tensor([-1, -1, 1]))[rows]
+        scale = pose.scale[rows]
+        return replace(
+            self,
+            positions=scale * _rotated(self.positions, rotation) + translation,
+            scales=scale * self.scales,
+            quaternions=_times(rotation, self.quaternions),
         )
 
     def save_ply(self, path: PathLike) -> None:
