@@ -1,3 +1,4 @@
+import json
 import re
 import shlex
 
@@ -55,3 +56,13 @@ def test_the_examples_run(page, written, tmp_path):
 def test_links_lead_somewhere(page):
     links = re.findall(r"\]\((?!https:)([^)#]+)", page.read_text())
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+@pytest.mark.parametrize(
+    "template", sorted((ROOT / "example_workflows").glob("*.json")), ids=lambda file: file.stem
+)
+def test_each_template_has_a_thumbnail_and_a_note_on_its_files(template):
+    assert template.with_suffix(".jpg").read_bytes().startswith(b"\xff\xd8")
+    nodes = json.loads(template.read_bytes())["nodes"]
+    (note,) = (node for node in nodes if node["type"] == "MarkdownNote")
+    assert note["widgets_values"][0].startswith("## Files")

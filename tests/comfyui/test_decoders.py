@@ -25,6 +25,16 @@ def inputs_of(workflow, kind):
     return next(item["inputs"] for item in workflow.values() if item["class_type"] == kind)
 
 
+def decoding_audio(latent):
+    """The audio example, with a saved latent in place of its sampler."""
+    workflow = example("Stable Audio 3 decode")
+    kept = ("Int8SameSLoader", "Int8SameSDecode", "SaveAudioAdvanced")
+    workflow = {key: item for key, item in workflow.items() if item["class_type"] in kept}
+    inputs_of(workflow, "Int8SameSLoader")["weights"] = "vae/same-s-int8-convrot.safetensors"
+    inputs_of(workflow, "Int8SameSDecode")["samples"] = ["latent", 0]
+    return workflow | {"latent": node("LoadLatent", latent=latent)}
+
+
 def saved(outputs, kind):
     return next(output[kind][0] for output in outputs.values() if kind in output)
 
@@ -37,7 +47,7 @@ def save_latent(path, latent):
 def test_the_audio_example_is_as_loud_as_vae_decode_audio(server, tiny_same_s, frames):
     latent = torch.randn(1, 256, frames)
     save_latent(server.base / "input/audio.latent", latent)
-    file = saved(server.run(example("Stable Audio 3 decode")), "audio")
+    file = saved(server.run(decoding_audio("audio.latent")), "audio")
     samples, rate = soundfile.read(
         server.base / "output" / file["subfolder"] / file["filename"], dtype="float32"
     )
@@ -46,7 +56,8 @@ def test_the_audio_example_is_as_loud_as_vae_decode_audio(server, tiny_same_s, f
     assert snr(torch.from_numpy(samples).T, (audio / (5 * audio.std())).clamp(-1, 1)) > 70
 
 
-def test_the_3d_example_stands_a_cone_on_its_base(server):
+@pytest.mark.parametrize("posed", [False, True])
+def test_the_3d_example_stands_a_cone_on_its_base_or_where_its_pose_says(server, posed):
     weights = sam3d_weights(64, 1)
     weights["out_layer.weight"].zero_()
     weights["out_layer.bias"] = torch.tensor(
@@ -55,16 +66,24 @@ def test_the_3d_example_stands_a_cone_on_its_base(server):
     torch.save(weights, server.base / "models/sam3dobjects/opaque.ckpt")
     grid = torch.cartesian_prod(*[torch.arange(64)] * 3)
     cone = grid[((grid[:, :2] - 31.5).norm(dim=1) - (63 - grid[:, 2]) / 3).abs() < 0.6]
-    torch.save({"coords": cone, "feats": torch.zeros(len(cone), 8)}, server.base / "input/slat.pt")
+    latent = {"coords": cone, "feats": torch.zeros(len(cone), 8)}
+    if posed:  # with its tip at the bottom of the photograph
+        pose = {"rotation": [1.0, -1, 0, 0], "translation": [0.0, 0, 3], "scale": [2.0] * 3}
+        latent["stage1_data"] = {name: torch.tensor([row]) for name, row in pose.items()}
+    torch.save(latent, server.base / "input/slat.pt")
     workflow = example("SAM 3D decode")
     inputs_of(workflow, "Int8Sam3dLoader")["weights"] = "opaque.ckpt"
     inputs_of(workflow, "RenderSplat").update(width=128, height=128)
-    file = saved(server.run(workflow), "images")
+    inputs_of(workflow, "SplatToMesh")["resolution"] = 64
+    outputs = server.run(workflow)
+    file = saved(outputs, "images")
     lit = np.asarray(Image.open(server.base / file["type"] / file["filename"]).convert("L")) > 100
-    widths = lit.sum(1)[lit.any(1)]
+    widths = lit.sum(1)[lit.any(1)][:: -1 if posed else 1]
     assert len(widths) > 40
     assert 2 * widths[: len(widths) // 4].mean() < widths[-len(widths) // 3 :].mean()
-    assert list((server.base / "output").rglob("*.ply"))
+    files = [file for output in outputs.values() for file in output.get("3d", [])]
+    assert sorted(file["filename"][-4:] for file in files) == [".glb", ".ply"]
+    assert all((server.base / "output/3d" / f["filename"]).stat().st_size > 9999 for f in files)
 
 
 def decoding_splats(path):
@@ -127,8 +146,7 @@ def test_two_hundred_workflows_leave_no_growth_in_memory(start_server):
             )
 
         def workflow(i):
-            audio = example("Stable Audio 3 decode")
-            inputs_of(audio, "LoadLatent")["latent"] = f"{i % 7}.latent"
+            audio = decoding_audio(f"{i % 7}.latent")
             return (speaking(seed=i), decoding_splats(f"{i % 7}.pt"), audio)[i % 3]
 
         endings, resident = [], []

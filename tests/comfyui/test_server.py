@@ -1,6 +1,7 @@
 """Workflows in a real ComfyUI, over HTTP."""
 
 import json
+import subprocess
 
 import pytest
 import soundfile
@@ -8,7 +9,7 @@ import torch
 from helpers import ROOT, assert_same
 from hub import stand_in_hub
 from safetensors.torch import load_file
-from workflows import INT8, SAMPLING, failure, node, speaking
+from workflows import INT8, SAMPLING, failure, node, speaking, working_nodes
 
 from comfy_int8 import Speaker, Voice
 from comfy_int8.models.breeze.download import FOLDER, WEIGHTS
@@ -169,7 +170,7 @@ def test_every_node_has_aliases_tooltips_and_a_help_page(server):
     "file", sorted((ROOT / "example_workflows").glob("*.json")), ids=lambda f: f.stem
 )
 def test_the_examples_fit_the_nodes(server, file):
-    for saved in json.loads(file.read_bytes())["nodes"]:
+    for saved in working_nodes(json.loads(file.read_bytes())):
         (info,) = server.call(f"/object_info/{saved['type']}").values()
         if saved["type"].startswith("Int8"):
             widgets = []
@@ -189,3 +190,17 @@ def test_the_examples_fit_the_nodes(server, file):
                 isinstance(*pair)
                 for pair in zip(saved.get("widgets_values", []), widgets, strict=True)
             )
+
+
+def test_on_a_mac_our_models_stay_on_the_cpu(comfyui):
+    script = """
+import runpy, sys, torch
+from comfy.cli_args import args
+args.cpu = True
+import comfy.model_management as memory
+memory.get_torch_device = memory.unet_offload_device = lambda: torch.device("mps")
+patcher = runpy.run_path(sys.argv[1])["Managed"](torch.nn.Linear(1, 1)).patcher
+print(patcher.load_device, patcher.offload_device)
+"""
+    command = [comfyui[1], "-c", script, ROOT / "nodes/host.py"]
+    assert subprocess.check_output(command, cwd=comfyui[0], text=True).split()[-2:] == ["cpu"] * 2

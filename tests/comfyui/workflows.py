@@ -33,14 +33,17 @@ def failure(server, workflow):
     return server.result(server.submit(workflow))["status"]["messages"][-1][1]["exception_message"]
 
 
+def working_nodes(saved):
+    """Notes belong to the editor alone."""
+    return [item for item in saved["nodes"] if item["type"] != "MarkdownNote"]
+
+
 def as_prompt(saved):
     """A workflow as the editor saves it."""
     sources = {link[0]: [str(link[1]), link[2]] for link in saved["links"]}
     prompt = {}
-    for item in saved["nodes"]:
-        widgets = [field["name"] for field in item["inputs"] if field.get("widget")]
-        inputs = dict(zip(widgets, item.get("widgets_values") or [], strict=False))
-        inputs |= {
+    for item in working_nodes(saved):
+        inputs = item.get("widgets_values_named", {}) | {
             field["name"]: sources[field["link"]] for field in item["inputs"] if field.get("link")
         }
         prompt[str(item["id"])] = node(item["type"], **inputs)
