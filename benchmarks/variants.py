@@ -79,6 +79,14 @@ def rotations(rng: random.Random) -> Iterator[Race]:
         yield label(x, w), {f"rotation {g}": linear(x, w, g) for g in (0, 4, 16, 64, 256)}
 
 
+def constant(rng: random.Random) -> Iterator[Race]:
+    """Every code is 127, which is the worst case for AVX2's saturating instruction."""
+    for x, w in problems(rng):
+        x, floats = torch.ones_like(x), copies(len(x), w)
+        float32 = partial(lambda x, floats: F.linear(x, *next(floats)), x, floats)
+        yield label(x, w), {"float32": float32, "int8": linear(x, w)}
+
+
 def _mlp_jobs(x: Tensor, pair: Tensor, down: Tensor) -> dict[str, Job]:
     norm, cold = torch.rand(x.shape[1]), 192 * MB * (len(x) <= COLD_ROWS)
     ups, downs = (copies(len(x), *ops.quantize(w, 256)) for w in (pair, down))
@@ -163,7 +171,8 @@ def kitchen(rng: random.Random) -> Iterator[Race]:
 
 def main() -> None:
     kinds = {
-        kind.__name__: kind for kind in (dtypes, scales, rotations, mlp, small, fallback, kitchen)
+        kind.__name__: kind
+        for kind in (dtypes, scales, rotations, constant, mlp, small, fallback, kitchen)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(kinds), help=", ".join(kinds))

@@ -115,13 +115,13 @@ struct WindowAttention {
   float* y = nullptr;               // [tokens, heads, head_dim]
   const int64_t* bounds = nullptr;  // [windows + 1]: each window's first token, then the end
   const float* norms = nullptr;     // [2, 3, head_dim]: dynamic tanh of queries and keys; optional
-  const float* rope = nullptr;      // [position in the window, turned]: cosines, then sines
+  const float* rope = nullptr;      // [position in the window, rotary_dim]: cosines, then sines
   int64_t windows = 0;
   int64_t longest = 0;
   int64_t pairs = 1;
   int64_t heads = 0;
-  int64_t head_dim = 0;  // a multiple of 16
-  int64_t turned = 0;    // how many of a head's first elements the rope turns
+  int64_t head_dim = 0;    // a multiple of 16
+  int64_t rotary_dim = 0;  // how many of a head's first elements RoPE rotates
 };
 
 // A causal convolution. Every tensor is dense float32. With `upsample` above 1, that many

@@ -1,7 +1,7 @@
 // What one instruction set supplies to the drivers: its tile sizes and its single-threaded kernels.
 //
 // The product has three forms. None keeps anything between calls.
-//   Dot form, for small M: vectors run along K, over a few weight rows and tokens at a time.
+//   Dot form (GEMV), for small M: vectors run along K, over a few weight rows and tokens at a time.
 //   Panel form, for larger M: vectors run across tokens, and four weight bytes are broadcast.
 //   Packed form, where M repays transposing a task's weights: vectors run across weight rows.
 #pragma once
@@ -60,13 +60,13 @@ static constexpr int64_t window_buffer_floats(const WindowAttention& a) {
 
 struct Backend {
   const char* name;
-  int64_t max_dot_tokens;           // the largest M that takes the dot form
-  int64_t max_burdened_dot_tokens;  // the same with group scales or long rows
-  int64_t max_panel_tokens;         // a multiple of kLanes; 0 without a panel form
-  int64_t max_leftover_tokens;      // past a multiple of kLanes, that go faster in the dot form
-  int64_t panel_rows;               // a multiple of kBlockRows
-  int64_t min_packed_tokens;        // that repay the packing, beside a panel form
-  int64_t packed_tokens;            // in a tile; 0 without a packed form
+  int64_t max_dot_tokens;       // the largest M that takes the dot form
+  int64_t max_wide_dot_tokens;  // the same with group scales or long rows
+  int64_t max_panel_tokens;     // a multiple of kLanes; 0 without a panel form
+  int64_t max_leftover_tokens;  // past a multiple of kLanes, that go faster in the dot form
+  int64_t panel_rows;           // a multiple of kBlockRows
+  int64_t min_packed_tokens;    // that repay the packing, beside a panel form
+  int64_t packed_tokens;        // in a tile; 0 without a packed form
   int64_t packed_rows;
   bool spills;  // the packed form needs room for them
 

@@ -1,5 +1,5 @@
 // A back end must reproduce a small product exactly before it serves. The inputs are whole codes
-// turned back through the rotation's definition, so the answer needs no rounding.
+// rotated back through the rotation's definition, so the answer needs no rounding.
 #include <algorithm>
 
 #include "cpu/dispatch.h"

@@ -35,8 +35,8 @@ Form choose_form(const Backend& backend, const Shape& shape, int64_t workers) {
   if (shape.weight_dtype != DType::kInt8) return Form::kFloat;
   // The dot form gives way sooner if it must sum its lanes for each group, or if its codes overflow
   // L1.
-  const bool burdened = shape.groups > 1 || shape.m * shape.k > kDotCodeBytes;
-  if (shape.m <= (burdened ? backend.max_burdened_dot_tokens : backend.max_dot_tokens))
+  const bool is_wide = shape.groups > 1 || shape.m * shape.k > kDotCodeBytes;
+  if (shape.m <= (is_wide ? backend.max_wide_dot_tokens : backend.max_dot_tokens))
     return Form::kDot;
   return packing_pays(backend, shape, workers) ? Form::kPacked : Form::kPanel;
 }

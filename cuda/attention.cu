@@ -34,7 +34,7 @@ INT8_DEVICE float dot(const Head& a, const Head& b) {
   return warp_sum(sum);
 }
 
-// Normalises a head if there is a weight, then turns element i with element i + head_dim / 2.
+// Normalises a head if there is a weight, then applies RoPE to its two halves.
 INT8_DEVICE void prepare_head(const Attention& a, const float* from, const Matrix& norm,
                               int64_t position, Head& head) {
   load_head(from, a.head_dim, head);

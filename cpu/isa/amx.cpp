@@ -1,4 +1,4 @@
-// AMX. It has never run on its hardware, only over a model of the tile instructions.
+// AMX. It gives the right results on Emerald Rapids, but has been neither timed nor tuned.
 //
 // Rows of weights as stored are the left tiles, and a panel's [K / 4][token][4] is the layout of
 // the right ones. Both sides are signed, so there is no offset. A step multiplies 32 rows by 32
@@ -131,7 +131,7 @@ Backend with_amx(Backend backend) {
   use_panel<Amx>(backend);
   backend.panel = panel_on_tiles;
   backend.multiply_in_registers = multiply_in_tiles;
-  backend.max_dot_tokens = backend.max_burdened_dot_tokens = 4;  // where SGLang changes over
+  backend.max_dot_tokens = backend.max_wide_dot_tokens = 4;  // where SGLang changes over
   backend.max_leftover_tokens = 0;
   backend.packed_tokens = 0;
   return backend;

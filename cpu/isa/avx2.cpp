@@ -12,7 +12,7 @@ namespace {
 struct Avx2 : INT8_ISA::Integers256 {
   // The tiles fill the 16 registers. The crossover was measured on Zen 5, by benchmarks/linear.py.
   static constexpr int64_t kMaxDotTokens = 8;
-  static constexpr int64_t kMaxBurdenedDotTokens = 8;
+  static constexpr int64_t kMaxWideDotTokens = 8;
   static constexpr int kDotTokens = 2;
   static constexpr int kFloatRows = 2;
   static constexpr int kFloatTokens = 2;

@@ -15,7 +15,7 @@ struct Avx512Vnni {
 
   // The tiles fill the 32 registers. The crossover was measured on Zen 5, by benchmarks/linear.py.
   static constexpr int64_t kMaxDotTokens = 12;
-  static constexpr int64_t kMaxBurdenedDotTokens = 6;
+  static constexpr int64_t kMaxWideDotTokens = 6;
   static constexpr int kDotTokens = 6;
   static constexpr int kFloatRows = 4;
   static constexpr int kFloatTokens = 6;

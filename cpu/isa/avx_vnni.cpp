@@ -8,7 +8,7 @@ namespace {
 struct AvxVnni : INT8_ISA::Integers256 {
   // The crossovers were measured on Zen 5, by benchmarks/linear.py.
   static constexpr int64_t kMaxDotTokens = 12;
-  static constexpr int64_t kMaxBurdenedDotTokens = 10;
+  static constexpr int64_t kMaxWideDotTokens = 10;
   static constexpr int kDotTokens = 3;
   static constexpr int kPanelTokens = 16;
   static constexpr int panel_rows(int /*width*/) { return 4; }

@@ -15,7 +15,7 @@ struct Neon {
 
   // The tiles fit the 32 registers, of which a Vec takes four.
   static constexpr int64_t kMaxDotTokens = 12;
-  static constexpr int64_t kMaxBurdenedDotTokens = 10;
+  static constexpr int64_t kMaxWideDotTokens = 10;
   static constexpr int kDotTokens = 4;
   static constexpr int kFloatRows = 2;
   static constexpr int kFloatTokens = 2;

@@ -96,7 +96,7 @@ int64_t multiply_matrices(int64_t rounds) {
 Backend with_i8mm(Backend backend) {
   use_panel<I8mm>(backend);
   backend.multiply_in_registers = multiply_matrices;
-  backend.max_dot_tokens = backend.max_burdened_dot_tokens = backend.max_leftover_tokens = 8;
+  backend.max_dot_tokens = backend.max_wide_dot_tokens = backend.max_leftover_tokens = 8;
   return backend;
 }
 

@@ -14,7 +14,7 @@ struct Portable {
   using Sums = int32_t;
 
   static constexpr int64_t kMaxDotTokens = INT64_MAX;
-  static constexpr int64_t kMaxBurdenedDotTokens = INT64_MAX;
+  static constexpr int64_t kMaxWideDotTokens = INT64_MAX;
   static constexpr int kDotTokens = 4;
   static constexpr int kFloatRows = 2;
   static constexpr int kFloatTokens = 1;

@@ -6,9 +6,10 @@
 
 namespace int8::cpu {
 
-// Turns element i with element i + half. `angles` holds that many cosines, then as many sines.
+// RoPE: rotates element i with element i + half. `angles` holds that many cosines, then as many
+// sines.
 template <class V>
-INT8_INLINE void turn(const float* head, const float* angles, int64_t half, float* out) {
+INT8_INLINE void apply_rope(const float* head, const float* angles, int64_t half, float* out) {
   for (int64_t at = 0; at < half; at += kLanes) {
     const auto read = [&](const float* from) {
       return load<V>(from + at, DType::kFloat32, half - at);
@@ -22,7 +23,7 @@ INT8_INLINE void turn(const float* head, const float* angles, int64_t half, floa
   }
 }
 
-// Normalises one head if there is a weight, then turns it.
+// Normalises one head if there is a weight, then applies RoPE.
 template <class V>
 void prepare_head(const Attention& a, const float* head, const Matrix& norm, int64_t position,
                   float* out) {
@@ -36,7 +37,7 @@ void prepare_head(const Attention& a, const float* head, const Matrix& norm, int
     }
     head = out;
   }
-  turn<V>(head, a.rope + position * a.head_dim, a.head_dim / 2, out);
+  apply_rope<V>(head, a.rope + position * a.head_dim, a.head_dim / 2, out);
 }
 
 template <class V>

@@ -16,7 +16,7 @@ static INT8_INLINE void with_constant(int64_t count, F body) {
   body(std::integral_constant<int, Max>{});
 }
 
-// Cache lines that are still to be asked for.
+// Cache lines that are still to be prefetched.
 struct Lines {
   const char* next = nullptr;
   int64_t step = 0;
@@ -62,7 +62,7 @@ class Output {
     with_float_type(y_.dtype, [&](auto type) INT8_INLINE_LAMBDA { store_all(type, kBlockRows); });
   }
 
-  // Asks for the lines that write() will touch, in this block and the Blocks - 1 after it.
+  // Prefetches the lines that write() will touch, in this block and the Blocks - 1 after it.
   template <int Blocks>
   INT8_INLINE void prefetch(int64_t first, int64_t tokens) const {
     const auto ask = [&](const auto& matrix) INT8_INLINE_LAMBDA {

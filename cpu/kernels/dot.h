@@ -7,11 +7,11 @@
 
 namespace int8::cpu {
 
-// How far ahead each stripe is asked for. Measured on Zen 5, where twice as far is slower.
+// How far ahead each stripe is prefetched. Measured on Zen 5, where twice as far is slower.
 inline constexpr int64_t kLookaheadBytes = 1024;
 
-// One row of each stripe. It asks for what follows at an even pace, or memory would idle while the
-// tile computes.
+// One row of each stripe. It prefetches what follows at an even pace, or memory would idle while
+// the tile computes.
 struct TileRows {
   const char* rows[kStripes];
   int64_t ahead;  // from the start of each row

@@ -19,14 +19,14 @@ namespace int8::cpu {
 template <class Isa>
 void use_integer_kernels(Backend& backend) {
   backend.max_dot_tokens = Isa::kMaxDotTokens;
-  backend.max_burdened_dot_tokens = Isa::kMaxBurdenedDotTokens;
+  backend.max_wide_dot_tokens = Isa::kMaxWideDotTokens;
   backend.dot_offsets = dot_offsets<Isa>;
   backend.dot = dot<Isa>;
   backend.multiply_in_registers = multiply_in_registers<Isa>;
   if constexpr (Isa::kPanelTokens > 0) {
     use_panel<BroadcastPanel<Isa>>(backend);
 
-    backend.max_leftover_tokens = Isa::kMaxBurdenedDotTokens;
+    backend.max_leftover_tokens = Isa::kMaxWideDotTokens;
   }
   if constexpr (Isa::kPackedTokens > 0) use_packed<Isa>(backend);
 }

@@ -82,7 +82,7 @@ void prepare_packed(char* codes, int64_t row_bytes, int64_t count, int64_t k, in
   }
 }
 
-// What a tile reads, and what it asks for meanwhile.
+// What a tile reads, and what it prefetches meanwhile.
 struct PackedTile {
   const char* weights;
   const char* codes;

@@ -18,7 +18,7 @@ struct PanelTile {
   int64_t end;
   int32_t* offsets;  // one for each row, kept from the first visit to these weights
   bool is_first_visit;
-  const char* next;  // weights to ask for
+  const char* next;  // weights to prefetch
   Lines* lines;      // and the epilogue's lines
 };
 
@@ -87,16 +87,17 @@ void panel_of_width(const WeightRows& rows, const Tokens& tokens, const Epilogue
       const V scales = block.final_scales();
       const Output<V> output = block.output(epilogue);
       for (int64_t token = 0; token < tokens.count; token += kLanes) {
-        V turned[kLanes];
+        V transposed[kLanes];
         INT8_UNROLL
         for (int r = 0; r < kBlockRows; ++r) {
-          turned[r] = grouped ? V::load(&results.totals[row + r][token])
-                              : V::load_int32(&results.sums[row + r][token]);
+          transposed[r] = grouped ? V::load(&results.totals[row + r][token])
+                                  : V::load_int32(&results.sums[row + r][token]);
         }
-        V::transpose(turned);
+        V::transpose(transposed);
         const float* token_scales = tokens.scales + token;
-        output.write(tokens.first + token, lesser(kLanes, tokens.count - token),
-                     [&](int64_t t) { return turned[t] * (V::splat(token_scales[t]) * scales); });
+        output.write(tokens.first + token, lesser(kLanes, tokens.count - token), [&](int64_t t) {
+          return transposed[t] * (V::splat(token_scales[t]) * scales);
+        });
       }
     }
   }

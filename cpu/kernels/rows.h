@@ -94,7 +94,7 @@ INT8_INLINE V inverse_rms(int64_t k, float eps, F value_at) {
 template <class V, DType Type>
 void load_row_of(const Prologue& prologue, int64_t row, int64_t k, float* out) {
   const Matrix x = {address(prologue.x, row), Type, 0};
-  // The next row is asked for now, and arrives while this one is rotated and encoded.
+  // The next row is prefetched now, and arrives while this one is rotated and encoded.
   const int64_t ahead = prologue.x.row_bytes;
   const auto input = [x, ahead](int64_t at, int64_t left) INT8_INLINE_LAMBDA {
     INT8_PREFETCH_L2(address(x, 0, at) + ahead);

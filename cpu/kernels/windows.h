@@ -67,7 +67,7 @@ class WindowHead {
         data_(a.qkv + first * row_ + head * a.head_dim) {}
 
   // Copies `count` tokens of a part, from `first`, to dense rows. Queries and keys get their norm
-  // and are turned.
+  // and RoPE.
   void gather(int64_t part, int64_t first, int64_t count, float* out) const {
     const int64_t size = a_.head_dim;
     const bool is_value = part == 2;
@@ -83,7 +83,7 @@ class WindowHead {
         }
         v.store(out + at);
       }
-      if (!is_value) turn<V>(out, a_.rope + token * a_.turned, a_.turned / 2, out);
+      if (!is_value) apply_rope<V>(out, a_.rope + token * a_.rotary_dim, a_.rotary_dim / 2, out);
     }
   }
 

@@ -137,7 +137,7 @@ struct Vec {
 
   // As sixteen squares of 4 x 4. Only moves bits, so it serves integers too.
   static INT8_INLINE void transpose(Vec (&rows)[kLanes]) {
-    Vec turned[kLanes];
+    Vec transposed[kLanes];
     INT8_UNROLL
     for (int64_t square = 0; square < 16; ++square) {
       const Vec* from = rows + square / 4 * 4;
@@ -146,12 +146,12 @@ struct Vec {
       const float32x4x2_t odd = vzipq_f32(from[1].quarter[column], from[3].quarter[column]);
       INT8_UNROLL
       for (int i = 0; i < 4; ++i) {
-        turned[4 * column + i].quarter[square / 4] =
+        transposed[4 * column + i].quarter[square / 4] =
             vzipq_f32(even.val[i / 2], odd.val[i / 2]).val[i % 2];
       }
     }
     INT8_UNROLL
-    for (int i = 0; i < kLanes; ++i) rows[i] = turned[i];
+    for (int i = 0; i < kLanes; ++i) rows[i] = transposed[i];
   }
 };
 

@@ -34,7 +34,7 @@ Tensor window_attention(const Tensor& qkv, const std::vector<int64_t>& lengths,
                         rope->size(1) % 2 == 0,
                     "rope must be [the longest window or more, an even part of head_dim], got ",
                     describe(rope->sizes()));
-    a.turned = rope->size(1);
+    a.rotary_dim = rope->size(1);
     a.rope = checked_floats(inputs, "rope", rope, qkv, rope->sizes());
   }
   a.qkv = checked_floats(inputs, "qkv", qkv, qkv, qkv.sizes());

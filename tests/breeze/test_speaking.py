@@ -131,7 +131,9 @@ def test_shards_load_and_unused_tensors_are_not_needed(tiny_breeze, tmp_path):
 )
 def test_a_damaged_folder_is_explained(tiny_breeze, tmp_path, file, old, new, cause):
     path = shutil.copytree(tiny_breeze, tmp_path / "copy") / file
-    path.write_text(path.read_text().replace(old, new)) if old else path.unlink()
+    path.write_bytes(
+        path.read_bytes().replace(old.encode(), new.encode())
+    ) if old else path.unlink()
     with pytest.raises(CheckpointError, match=cause):
         BreezeTTS.load(tmp_path / "copy")
 

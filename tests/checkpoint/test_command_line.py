@@ -104,7 +104,8 @@ def test_a_missing_or_escaping_shard_is_named(shards, capsys):
 
 
 def test_never_over_the_source(tmp_path, source, shards, capsys):
-    (tmp_path / "soft.safetensors").symlink_to(source)
+    # On Windows, making a symbolic link needs a privilege.
+    (os.link if os.name == "nt" else os.symlink)(source, tmp_path / "soft.safetensors")
     os.link(source, tmp_path / "hard.safetensors")
     out = tmp_path / "out.safetensors"
     before = {file: file.read_bytes() for file in tmp_path.rglob("*.*")}

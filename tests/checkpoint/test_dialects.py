@@ -150,8 +150,8 @@ def test_an_empty_marker_on_a_float_weight_is_ignored(tmp_path):
 def test_a_bank_of_experts(tmp_path):
     fields = {**ROTATED, "num_experts": 4}
     path = write(tmp_path, fields, weight=CODES.view(4, 64, K), weight_scale=ROWS.view(4, 64, 1))
-    write_checkpoint(open_checkpoint(path), path)
-    w = open_checkpoint(path).entries["fc.weight"].load_as(torch.float32)
+    write_checkpoint(open_checkpoint(path), again := tmp_path / "again.safetensors")
+    w = open_checkpoint(again).entries["fc.weight"].load_as(torch.float32)
     assert relative_error(w, rotated(CODES * ROWS, 64).view(4, 64, K)) < 1e-6
 
 

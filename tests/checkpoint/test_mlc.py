@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 
 import pytest
@@ -139,7 +140,7 @@ def test_a_shard_is_never_the_destination(index, capsys):
 
 def test_a_name_too_long_for_the_system(index):
     index.write_text(index.read_text().replace("params_shard_1", "9" * 5000))
-    with pytest.raises(CheckpointError, match="cannot be read"):
+    with pytest.raises(CheckpointError, match="missing" if os.name == "nt" else "cannot be read"):
         open_checkpoint(index)
 
 

@@ -93,9 +93,9 @@ TEST_P(EachBackend, WindowAttention) {
     a.pairs = 1 + trial % 2;
     a.heads = b.up_to(3);
     a.head_dim = 16 * b.up_to(5);
-    a.turned = trial < 4 ? 0 : 2 * b.up_to(8);
+    a.rotary_dim = trial < 4 ? 0 : 2 * b.up_to(8);
     a.norms = trial < 4 ? nullptr : b.random(6 * a.head_dim).begin();
-    a.rope = trial < 4 ? nullptr : b.random(a.longest * a.turned).begin();
+    a.rope = trial < 4 ? nullptr : b.random(a.longest * a.rotary_dim).begin();
     a.qkv = b.random(bounds[2] * (2 * a.pairs + 1) * a.heads * a.head_dim).begin();
     const Guarded<float>& y = b.random(bounds[2] * a.heads * a.head_dim);
     a.y = y.begin();
