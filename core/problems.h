@@ -124,6 +124,29 @@ struct WindowAttention {
   int64_t rotary_dim = 0;  // how many of a head's first elements RoPE rotates
 };
 
+// One head of scaled dot-product attention. Each row is a token.
+struct AttentionHead {
+  Matrix q;
+  Matrix k;
+  Matrix v;
+  Matrix mask;  // [queries, keys]: added to the scores, or as kInt8, 0 where hidden; optional
+  MutableMatrix y;
+};
+
+// softmax(scale q k^T + mask) v for each head. A query that sees no key gives zeros.
+struct ScaledDotProduct {
+  const AttentionHead* heads = nullptr;
+  int64_t head_count = 0;
+  int64_t group = 1;  // this many consecutive heads share their keys and values
+  int64_t queries = 0;
+  int64_t keys = 0;
+  int64_t head_dim = 0;
+  int64_t value_dim = 0;
+  float scale = 1;
+  bool is_causal = false;     // query i sees keys 0 to i
+  bool mask_is_flat = false;  // its first column stands for every key
+};
+
 // A causal convolution. Every tensor is dense float32. With `upsample` above 1, that many
 // consecutive rows of the weight make one output channel, and their results alternate in time.
 struct Conv {

@@ -47,16 +47,41 @@ struct WeightRows {
   int64_t stripe = 0;
 };
 
-// Window attention takes up to this many queries at a time, and may touch this many rows of keys
-// past the last.
-inline constexpr int64_t kWindowQueries = 64;
-inline constexpr int64_t kWindowSlack = 8;
+// Tiled attention takes up to this many queries at a time, and passes over the keys in blocks.
+inline constexpr int64_t kTileQueries = 64;
+inline constexpr int64_t kBlockKeys = 96;
 
-static constexpr int64_t window_buffer_floats(const WindowAttention& a) {
-  const int64_t rows = a.longest + kWindowSlack;
-  return ((a.pairs + 1) * rows + kLanes + kWindowQueries) * a.head_dim +
-         a.pairs * rows * kWindowQueries;
+// The size of the fewest equal tiles of whole vectors.
+static constexpr int64_t tile_queries(int64_t queries) {
+  return round_up(ceil_div(queries, ceil_div(queries, kTileQueries)), kLanes);
 }
+// Rows of floats, each long enough for a head of any part.
+static constexpr int64_t head_row_floats(int64_t head_dim, int64_t value_dim) {
+  return round_up(greater(head_dim, value_dim), kRowPadding);
+}
+// A tile's queries and its sums, then rows in which to stage them.
+static constexpr int64_t tile_buffer_floats(int64_t head_dim, int64_t value_dim) {
+  return (2 * kTileQueries + kLanes + 1) * head_row_floats(head_dim, value_dim);
+}
+static constexpr int64_t window_buffer_floats(const WindowAttention& a) {
+  return 2 * a.longest * a.head_dim + tile_buffer_floats(a.head_dim, a.head_dim);
+}
+// One head's keys and values, as either kind of TiledAttention lays them out.
+static constexpr int64_t prepared_floats(const ScaledDotProduct& a) {
+  return (round_up(a.keys, kLanes) + 1) *
+         (round_up(a.head_dim, kLanes) + round_up(a.value_dim, kLanes));
+}
+
+// In both steps, `buffer` holds tile_buffer_floats().
+struct TiledAttention {
+  // Lays out the keys and values of the group that starts at `head`. Returns false if this
+  // arithmetic is too coarse for them.
+  bool (*prepare)(const ScaledDotProduct& attention, const AttentionHead* head, float* prepared,
+                  float* buffer);
+  // Up to kTileQueries queries, from `first`.
+  void (*attend)(const ScaledDotProduct& attention, const AttentionHead& head,
+                 const float* prepared, int64_t first, int64_t count, float* buffer);
+};
 
 struct Backend {
   const char* name;
@@ -106,6 +131,12 @@ struct Backend {
   // second.
   void (*append_key_value)(const Attention& attention, int64_t head);
   void (*attend)(const Attention& attention, int64_t head, float* buffer);
+
+  // One query, straight from the caller's keys. `buffer` holds head_dim + keys + kLanes floats.
+  void (*attend_query)(const ScaledDotProduct& attention, const AttentionHead& head, int64_t query,
+                       float* buffer);
+  TiledAttention float_attention;
+  TiledAttention int8_attention;  // null where floats are faster
 
   // `head` counts over [windows, heads]. `buffer` holds window_buffer_floats().
   void (*attend_window)(const WindowAttention& attention, int64_t head, float* buffer);

@@ -1,6 +1,7 @@
-// A back end must reproduce a small product exactly before it serves. The inputs are whole codes
-// rotated back through the rotation's definition, so the answer needs no rounding.
+// A back end must reproduce a small product exactly, and a small attention closely, before it
+// serves.
 #include <algorithm>
+#include <cmath>
 
 #include "cpu/dispatch.h"
 #include "cpu/operators.h"
@@ -27,9 +28,9 @@ Matrix matrix(const std::vector<T>& values, DType dtype, int64_t columns) {
   return {reinterpret_cast<const char*>(values.data()), dtype, columns * element_bytes(dtype)};
 }
 
-}  // namespace
-
-bool passes_known_answer_test(const Backend& backend) {
+// The inputs are whole codes rotated back through the rotation's definition, so the answer needs no
+// rounding.
+bool multiplies_exactly(const Backend& backend) {
   std::vector<int8_t> weights(kN * kK);
   for (int64_t i = 0; i < kN * kK; ++i) weights[i] = static_cast<int8_t>(i * 37 % 256 - 128);
   const std::vector<float> float_weights(weights.begin(), weights.end());
@@ -61,6 +62,39 @@ bool passes_known_answer_test(const Backend& backend) {
   const Matrix codes = matrix(weights, DType::kInt8, kK);
   return passes(1, codes) && passes(3, codes) && passes(19, codes) && passes(kM, codes) &&
          passes(3, matrix(float_weights, DType::kFloat32, kK));
+}
+
+// Each query is one of the keys, which are far enough apart that it gets that key's value alone.
+bool attends_closely(const Backend& backend) {
+  constexpr int64_t kKeys = 102;
+  constexpr int64_t kSize = 64;
+  std::vector<float> keys(kKeys * kSize);
+  std::vector<float> values(keys.size());
+  uint32_t state = 1;
+  for (size_t i = 0; i < keys.size(); ++i) {
+    state = state * 1664525U + 1013904223U;
+    keys[i] = (state >> 31U) == 0 ? 1 : -1;
+    values[i] = static_cast<float>((state >> 16U) % 256) / 128;
+  }
+  const auto passes = [&](int64_t queries) {
+    std::vector<float> y(queries * kSize);
+    const Matrix k = matrix(keys, DType::kFloat32, kSize);
+    const AttentionHead head = {k,
+                                k,
+                                matrix(values, DType::kFloat32, kSize),
+                                {},
+                                {reinterpret_cast<char*>(y.data()), DType::kFloat32, kSize * 4}};
+    scaled_dot_product({backend, {}}, {&head, 1, 1, queries, kKeys, kSize, kSize, 0.4F});
+    return std::equal(y.begin(), y.end(), values.begin(),
+                      [](float got, float wanted) { return std::fabs(got - wanted) < 0.03F; });
+  };
+  return passes(1) && passes(9) && passes(kKeys);  // singly, in float tiles and in INT8 tiles
+}
+
+}  // namespace
+
+bool passes_known_answer_test(const Backend& backend) {
+  return multiplies_exactly(backend) && attends_closely(backend);
 }
 
 }  // namespace int8::cpu

@@ -17,6 +17,7 @@ void dequantize(const Context& context, const Weight& weight, int64_t rotation,
                 const MutableMatrix& out);
 void conv(const Context& context, const Conv& problem);
 void attention(const Context& context, const Attention& problem);
+void scaled_dot_product(const Context& context, const ScaledDotProduct& problem);
 void window_attention(const Context& context, const WindowAttention& problem);
 
 }  // namespace int8::cpu

@@ -1,5 +1,6 @@
 #include "csrc/checks.h"
 
+#include <algorithm>
 #include <array>
 #include <utility>
 
@@ -34,6 +35,15 @@ void check_float32(std::string_view name, const Tensor& tensor, const Tensor& fi
 void check_shape(std::string_view name, const Tensor& tensor, Sizes expected) {
   STD_TORCH_CHECK(tensor.sizes().equals(expected), name, " must have shape ", describe(expected),
                   ", got ", describe(tensor.sizes()));
+}
+
+void check_broadcast(std::string_view name, const Tensor& tensor, Sizes shape) {
+  const Sizes sizes = tensor.sizes();
+  STD_TORCH_CHECK(
+      sizes.size() <= shape.size() &&
+          std::equal(sizes.rbegin(), sizes.rend(), shape.rbegin(),
+                     [](int64_t own, int64_t wanted) { return own == wanted || own == 1; }),
+      name, " must broadcast to ", describe(shape), ", got ", describe(sizes));
 }
 
 const float* checked_floats(Inputs& inputs, std::string_view name,

@@ -12,6 +12,8 @@ namespace int8 {
 void check_float(std::string_view name, const Tensor& tensor, const Tensor& first);
 void check_float32(std::string_view name, const Tensor& tensor, const Tensor& first);
 void check_shape(std::string_view name, const Tensor& tensor, Sizes expected);
+// Each of the tensor's dimensions, from the last, is that of `shape` or 1.
+void check_broadcast(std::string_view name, const Tensor& tensor, Sizes shape);
 void check_device(std::string_view name, const Tensor& tensor, const Tensor& first);
 // A float32 tensor of this shape as dense values; null if it is absent.
 const float* checked_floats(Inputs& inputs, std::string_view name,

@@ -13,6 +13,7 @@ DType kernel_dtype(ScalarType dtype) {
   switch (dtype) {
     case ScalarType::Half: return DType::kFloat16;
     case ScalarType::BFloat16: return DType::kBFloat16;
+    case ScalarType::Bool:
     case ScalarType::Char: return DType::kInt8;
     default: return DType::kFloat32;
   }
@@ -35,6 +36,30 @@ std::optional<int64_t> row_stride(Sizes sizes, Sizes strides) {
     rows *= sizes[i];
   }
   return stride.value_or(sizes.back());
+}
+
+template <class Byte>
+std::vector<BasicMatrix<Byte>> matrices_at(Byte* data, const Tensor& tensor, Sizes leading) {
+  const DType dtype = kernel_dtype(tensor.scalar_type());
+  const Sizes sizes = tensor.sizes();
+  const Sizes strides = tensor.strides();
+  // Dimensions count back from the last, and those that the tensor lacks have one entry.
+  const auto size = [&](size_t back) { return back < sizes.size() ? sizes.rbegin()[back] : 1; };
+  const auto step = [&](size_t back) {
+    return size(back) > 1 ? strides.rbegin()[back] * element_bytes(dtype) : 0;
+  };
+  std::vector<BasicMatrix<Byte>> all = {{data, dtype, step(1)}};
+  for (size_t back = 2; back < leading.size() + 2; ++back) {
+    const int64_t count = leading.rbegin()[back - 2];
+    const size_t inner = all.size();
+    all.resize(inner * count);
+    for (int64_t i = 1; i < count; ++i) {
+      for (size_t j = 0; j < inner; ++j) {
+        all[i * inner + j] = {all[j].data + i * size(back) / count * step(back), dtype, step(1)};
+      }
+    }
+  }
+  return all;
 }
 
 constexpr int64_t kHugePage = 2 << 20;
@@ -101,6 +126,17 @@ MutableMatrix output_rows(const Tensor& tensor) {
   const DType dtype = kernel_dtype(tensor.scalar_type());
   return {static_cast<char*>(tensor.mutable_data_ptr()), dtype,
           tensor.sizes().back() * element_bytes(dtype)};
+}
+
+std::vector<MutableMatrix> output_matrices(const Tensor& tensor, Sizes leading) {
+  return matrices_at(static_cast<char*>(tensor.mutable_data_ptr()), tensor, leading);
+}
+
+std::vector<Matrix> Inputs::matrices(const Tensor& tensor, Sizes leading, bool only_first_column) {
+  const bool is_apart = !only_first_column && tensor.dim() > 0 && tensor.sizes().back() > 1 &&
+                        tensor.strides().back() != 1;
+  const Tensor& rows = is_apart ? copy(tensor, tensor.scalar_type()) : tensor;
+  return matrices_at(static_cast<const char*>(rows.const_data_ptr()), rows, leading);
 }
 
 Matrix Inputs::rows(const Tensor& tensor) {

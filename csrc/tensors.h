@@ -27,11 +27,18 @@ Tensor allocate(const Tensor& like, Sizes sizes, ScalarType dtype);
 // A dense tensor as rows of its last dimension.
 MutableMatrix output_rows(const Tensor& tensor);
 
+// As Inputs::matrices(), for a tensor that allocate() made.
+std::vector<MutableMatrix> output_matrices(const Tensor& tensor, Sizes leading);
+
 // Lends tensors to a kernel, and keeps alive any copy that had to be made for it.
 class Inputs {
  public:
   // As rows of the last dimension. Copies only if their elements or their spacing are uneven.
   Matrix rows(const Tensor& tensor);
+  // The last two dimensions, for each index of the `leading` ones. A shorter dimension has each of
+  // its entries repeated. Copies only if a row's elements are apart and more than its first is
+  // read.
+  std::vector<Matrix> matrices(const Tensor& tensor, Sizes leading, bool only_first_column = false);
   const void* dense(const Tensor& tensor);
   // The scale must have passed check_weight_scale(), which returned `groups`.
   Weight weight(const Tensor& values, const Tensor* scale, int64_t groups);

@@ -18,12 +18,14 @@ struct Avx2 : INT8_ISA::Integers256 {
   static constexpr int kFloatTokens = 2;
   static constexpr int kConvRows = 6;
   static constexpr int kConvVectors = 1;
-  static constexpr int kWindowRows = 6;
-  static constexpr int kWindowVectors = 1;
+  static constexpr int kAttentionRows = 6;
+  static constexpr int kInt8AttentionRows = 4;
+  static constexpr int kAttentionVectors = 1;
   static constexpr int kPanelTokens = 0;
   static constexpr int64_t kMinPackedTokens = 0;
   static constexpr int kPackedTokens = 4;
   static constexpr int kPackedRows = 16;
+  static constexpr bool kSigned = false;
   static constexpr bool kSaturates = true;
 
   static INT8_INLINE Sums unsigned_add(Sums sums, Bytes unsigned_bytes, Bytes signed_bytes) {

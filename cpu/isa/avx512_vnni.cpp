@@ -21,8 +21,9 @@ struct Avx512Vnni {
   static constexpr int kFloatTokens = 6;
   static constexpr int kConvRows = 8;
   static constexpr int kConvVectors = 3;
-  static constexpr int kWindowRows = 6;
-  static constexpr int kWindowVectors = 4;
+  static constexpr int kAttentionRows = 6;
+  static constexpr int kInt8AttentionRows = 6;
+  static constexpr int kAttentionVectors = 4;
   static constexpr int kPanelTokens = 48;
   static constexpr int panel_rows(int /*width*/) { return 8; }
   static constexpr int64_t kMinPackedTokens = 128;

@@ -10,6 +10,8 @@ struct AvxVnni : INT8_ISA::Integers256 {
   static constexpr int64_t kMaxDotTokens = 12;
   static constexpr int64_t kMaxWideDotTokens = 10;
   static constexpr int kDotTokens = 3;
+  static constexpr int kInt8AttentionRows = 6;
+  static constexpr int kAttentionVectors = 1;
   static constexpr int kPanelTokens = 16;
   static constexpr int panel_rows(int /*width*/) { return 4; }
   static constexpr int64_t kMinPackedTokens = 24;

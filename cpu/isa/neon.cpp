@@ -21,8 +21,9 @@ struct Neon {
   static constexpr int kFloatTokens = 2;
   static constexpr int kConvRows = 6;
   static constexpr int kConvVectors = 1;
-  static constexpr int kWindowRows = 6;
-  static constexpr int kWindowVectors = 1;
+  static constexpr int kAttentionRows = 6;
+  static constexpr int kInt8AttentionRows = 6;
+  static constexpr int kAttentionVectors = 1;
   static constexpr int kPanelTokens = 16;
   static constexpr int panel_rows(int /*width*/) { return 4; }
   static constexpr int kPackedTokens = 0;

@@ -20,8 +20,9 @@ struct Portable {
   static constexpr int kFloatTokens = 1;
   static constexpr int kConvRows = 3;
   static constexpr int kConvVectors = 1;
-  static constexpr int kWindowRows = 3;
-  static constexpr int kWindowVectors = 1;
+  static constexpr int kAttentionRows = 3;
+  static constexpr int kInt8AttentionRows = 0;  // floats are faster
+  static constexpr int kAttentionVectors = 1;
   static constexpr int kPanelTokens = 0;
   static constexpr int kPackedTokens = 0;
 

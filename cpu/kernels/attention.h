@@ -1,5 +1,6 @@
-// Attention for one head of one token, over a cache of keys and values. The order of every sum
-// depends only on the token's own position and window.
+// Attention for one head of one token, straight from the keys and values where they lie: in a
+// cache, or in a caller's tensors. The order of every sum depends only on the token's own position
+// and window.
 #pragma once
 
 #include "cpu/kernels/rows.h"
@@ -54,7 +55,7 @@ void append_key_value(const Attention& a, int64_t index) {
 
 // scores[j] = query . keys[j] * scale. Writes up to three scores past `count`.
 template <class V>
-INT8_INLINE void score_keys(const float* query, const float* keys, int64_t count, int64_t size,
+INT8_INLINE void score_keys(const float* query, Matrix keys, int64_t count, int64_t size,
                             float scale, float* scores) {
   for (int64_t j = 0; j < count; j += 4) {
     V acc[4] = {V::splat(0), V::splat(0), V::splat(0), V::splat(0)};
@@ -62,9 +63,9 @@ INT8_INLINE void score_keys(const float* query, const float* keys, int64_t count
       const V q = load<V>(query + at, DType::kFloat32, left);
       INT8_UNROLL
       for (int i = 0; i < 4; ++i) {
-        const float* key = keys + lesser(j + i, count - 1) * size + at;
-        INT8_PREFETCH(key + 8 * size);
-        acc[i] = mul_add(q, load<V>(key, DType::kFloat32, left), acc[i]);
+        const char* key = address(keys, lesser(j + i, count - 1), at);
+        INT8_PREFETCH(key + 8 * keys.row_bytes);
+        acc[i] = mul_add(q, load<V>(key, keys.dtype, left), acc[i]);
       }
     };
     int64_t at = 0;
@@ -75,19 +76,36 @@ INT8_INLINE void score_keys(const float* query, const float* keys, int64_t count
   }
 }
 
-// Weights below e^-60 change no float32 sum, and subnormal products are slow.
+// 0 for whole numbers from 0 up, and minus infinity for those below.
+template <class V>
+INT8_INLINE V hidden_if_negative(const V& x) {
+  return min(x, V::splat(0)) * V::splat(FLT_MAX) * V::splat(2);
+}
+
+// What a mask, which may be absent, adds to a query's scores of the next `left` keys.
+template <class V>
+INT8_INLINE V mask_bias(const Matrix& mask, bool is_flat, int64_t query, int64_t key,
+                        int64_t left) {
+  if (mask.data == nullptr) return V::splat(0);
+  const V entries =
+      is_flat ? V::splat(load<V>(mask, query, 0, 1).first()) : load<V>(mask, query, key, left);
+  return mask.dtype == DType::kInt8 ? hidden_if_negative(abs(entries) - V::splat(1)) : entries;
+}
+
+// Weights below e^-60 are zero: they change no float32 sum, and subnormal products are slow.
 template <class V>
 INT8_INLINE V softmax_weight(const V& score, const V& largest) {
-  return exponential(max(V::splat(-60), score - largest));
+  const V floor = V::splat(-60);
+  return exponential(max(floor, score - largest)) - exponential(floor);
 }
 
 // Replaces the scores by e^(score - the largest), and returns their sum.
 template <class V>
 INT8_INLINE float exponentiate(float* scores, int64_t count) {
   V::splat(-INFINITY).store(scores + count);
-  V top = V::splat(-INFINITY);
+  V top = V::splat(-FLT_MAX);
   for (int64_t at = 0; at < count; at += kLanes) top = max(top, V::load(scores + at));
-  top = V::splat(reduce(top, [](const V& a, const V& b) { return max(a, b); }));
+  top = V::splat(largest_lane(top));
   V total = V::splat(0);
   for (int64_t at = 0; at < count; at += kLanes) {
     const V weight = softmax_weight(V::load(scores + at), top);
@@ -97,25 +115,37 @@ INT8_INLINE float exponentiate(float* scores, int64_t count) {
   return sum_lanes(total);
 }
 
-// out = the weighted sum of Vectors vectors of each value, of which `left` elements exist.
+// The weighted sum of Vectors vectors of each value, from column `at`. `left` elements exist.
 template <class V, int Vectors>
-INT8_INLINE void mix_values(const float* weights, const float* values, int64_t count, int64_t size,
-                            int64_t left, float total, float* out) {
+INT8_INLINE void mix_columns(const float* weights, Matrix values, int64_t count, int64_t at,
+                             int64_t left, float total, const MutableMatrix& out) {
   V acc[Vectors];
   INT8_UNROLL
   for (int i = 0; i < Vectors; ++i) acc[i] = V::splat(0);
-  for (int64_t j = 0; j < count; ++j, values += size) {
+  for (int64_t j = 0; j < count; ++j) {
     INT8_UNROLL
     for (int i = 0; i < Vectors; ++i) {
-      INT8_PREFETCH(values + 8 * size + i * kLanes);
-      const V value = load<V>(values + i * kLanes, DType::kFloat32, left);
-      acc[i] = mul_add(V::splat(weights[j]), value, acc[i]);
+      const char* value = address(values, j, at + i * kLanes);
+      INT8_PREFETCH(value + 8 * values.row_bytes);
+      acc[i] = mul_add(V::splat(weights[j]), load<V>(value, values.dtype, left), acc[i]);
     }
   }
   INT8_UNROLL
-  for (int i = 0; i < Vectors; ++i) {
-    store(acc[i] / V::splat(total), out + i * kLanes, DType::kFloat32, left);
+  for (int i = 0; i < Vectors; ++i) store(acc[i] / V::splat(total), out, 0, at + i * kLanes, left);
+}
+
+// out = the softmax of the scores, times `count` values.
+template <class V>
+INT8_INLINE void mix_values(float* scores, Matrix values, int64_t count, int64_t size,
+                            const MutableMatrix& out) {
+  const float sum = exponentiate<V>(scores, count);
+  const float total = sum == 0 ? 1 : sum;
+  int64_t at = 0;
+  for (; at + 4 * kLanes <= size; at += 4 * kLanes) {
+    mix_columns<V, 4>(scores, values, count, at, kLanes, total, out);
   }
+  for (; at < size; at += kLanes)
+    mix_columns<V, 1>(scores, values, count, at, size - at, total, out);
 }
 
 // `buffer` holds head_dim + capacity + kLanes floats.
@@ -131,18 +161,34 @@ void attend(const Attention& a, int64_t index, float* buffer) {
 
   float* scores = buffer + size;
   prepare_head<V>(a, projected(a, row, head), a.q_norm, position, buffer);
-  score_keys<V>(buffer, cached(a, sequence, 0, kv_head, first), count, size, a.scale, scores);
-  const float total = exponentiate<V>(scores, count);
+  const auto part = [&, first = first](int64_t which) -> Matrix {
+    return {reinterpret_cast<const char*>(cached(a, sequence, which, kv_head, first)),
+            DType::kFloat32, 4 * size};
+  };
+  score_keys<V>(buffer, part(0), count, size, a.scale, scores);
+  mix_values<V>(scores, part(1), count, size,
+                {reinterpret_cast<char*>(a.y + (row * a.heads + head) * size), DType::kFloat32, 0});
+}
 
-  const float* values = cached(a, sequence, 1, kv_head, first);
-  float* out = a.y + (row * a.heads + head) * size;
-  int64_t at = 0;
-  for (; at + 4 * kLanes <= size; at += 4 * kLanes) {
-    mix_values<V, 4>(scores, values + at, count, size, kLanes, total, out + at);
+template <class V>
+void attend_query(const ScaledDotProduct& a, const AttentionHead& head, int64_t query,
+                  float* buffer) {
+  const int64_t count = a.is_causal ? lesser(query + 1, a.keys) : a.keys;
+  float* scores = buffer + a.head_dim;
+  for (int64_t at = 0, left = a.head_dim; left > 0; at += kLanes, left -= kLanes) {
+    store(load<V>(head.q, query, at, left), buffer + at, DType::kFloat32, left);
   }
-  for (; at < size; at += kLanes) {
-    mix_values<V, 1>(scores, values + at, count, size, size - at, total, out + at);
-  }
+  with_float_type(head.k.dtype, [&](auto type) {
+    score_keys<V>(buffer, {head.k.data, type, head.k.row_bytes}, count, a.head_dim, a.scale,
+                  scores);
+    for (int64_t at = 0, left = count; left > 0 && head.mask.data != nullptr;
+         at += kLanes, left -= kLanes) {
+      const V bias = mask_bias<V>(head.mask, a.mask_is_flat, query, at, left);
+      (load<V>(scores + at, DType::kFloat32, left) + bias).store(scores + at);
+    }
+    mix_values<V>(scores, {head.v.data, type, head.v.row_bytes}, count, a.value_dim,
+                  {address(head.y, query), type, 0});
+  });
 }
 
 }  // namespace int8::cpu

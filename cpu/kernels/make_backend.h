@@ -12,6 +12,7 @@
 #include "cpu/kernels/packed.h"
 #include "cpu/kernels/probes.h"
 #include "cpu/kernels/rows.h"
+#include "cpu/kernels/scaled_dot_product.h"
 #include "cpu/kernels/windows.h"
 
 namespace int8::cpu {
@@ -29,6 +30,9 @@ void use_integer_kernels(Backend& backend) {
     backend.max_leftover_tokens = Isa::kMaxWideDotTokens;
   }
   if constexpr (Isa::kPackedTokens > 0) use_packed<Isa>(backend);
+  if constexpr (Isa::kInt8AttentionRows > 0) {
+    backend.int8_attention = {Int8Attention<Isa>::prepare, Int8Attention<Isa>::attend};
+  }
 }
 
 template <class Isa>
@@ -44,6 +48,8 @@ Backend make_backend() {
   backend.float_dot = float_dot<Isa>;
   backend.append_key_value = append_key_value<V>;
   backend.attend = attend<V>;
+  backend.attend_query = attend_query<V>;
+  backend.float_attention = {FloatAttention<Isa>::prepare, FloatAttention<Isa>::attend};
   backend.attend_window = attend_window<Isa>;
   backend.conv_columns = Isa::kConvVectors * kLanes;
   backend.conv = conv<Isa>;

@@ -144,6 +144,18 @@ struct Vec {
   friend Vec low_bits_to_exponent(Vec a) {
     return each([&](int i) { return as_floats(_mm256_slli_epi32(as_bits(a.half[i]), 23)); });
   }
+  // Each lane's four bytes are those lanes of a, b, c and d, rounded. Only INT8 attention needs it.
+  friend Vec pack_quads(Vec a, Vec b, Vec c, Vec d) {
+    const __m256i order =
+        _mm256_broadcastsi128_si256(_mm_setr_epi32(0x0C080400, 0x0D090501, 0x0E0A0602, 0x0F0B0703));
+    return each([&](int i) {
+      const auto words = [i](Vec low, Vec high) {
+        return _mm256_packs_epi32(_mm256_cvtps_epi32(low.half[i]),
+                                  _mm256_cvtps_epi32(high.half[i]));
+      };
+      return as_floats(_mm256_shuffle_epi8(_mm256_packs_epi16(words(a, b), words(c, d)), order));
+    });
+  }
 
   // Only moves bits, so it serves integers too.
   static INT8_INLINE void transpose(Vec (&rows)[kLanes]) {

@@ -59,6 +59,14 @@ struct Vec {
   friend Vec abs(Vec a) { return {_mm512_abs_ps(a.v)}; }
   friend Vec max_bits(Vec a, Vec b) { return from_bits(_mm512_max_epi32(a.bits(), b.bits())); }
   friend Vec low_bits_to_exponent(Vec a) { return from_bits(_mm512_slli_epi32(a.bits(), 23)); }
+  // Each lane's four bytes are those lanes of a, b, c and d, rounded. Only INT8 attention needs it.
+  friend Vec pack_quads(Vec a, Vec b, Vec c, Vec d) {
+    const __m512i order = _mm512_setr4_epi32(0x0C080400, 0x0D090501, 0x0E0A0602, 0x0F0B0703);
+    const auto words = [](Vec low, Vec high) {
+      return _mm512_packs_epi32(_mm512_cvtps_epi32(low.v), _mm512_cvtps_epi32(high.v));
+    };
+    return from_bits(_mm512_shuffle_epi8(_mm512_packs_epi16(words(a, b), words(c, d)), order));
+  }
 
   // Four perfect shuffles transpose sixteen rows. Only moves bits, so it serves integers too.
   static INT8_INLINE void transpose(Vec (&rows)[kLanes]) {

@@ -21,6 +21,11 @@ INT8_INLINE float sum_lanes(const V& v) {
   return reduce(v, [](const V& a, const V& b) { return a + b; });
 }
 
+template <class V>
+INT8_INLINE float largest_lane(const V& v) {
+  return reduce(v, [](const V& a, const V& b) { return max(a, b); });
+}
+
 template <class V, int Terms>
 INT8_INLINE V polynomial(const V& x, const float (&highest_first)[Terms]) {
   V sum = V::splat(highest_first[0]);
@@ -41,6 +46,17 @@ INT8_INLINE V exponential(V x) {
   const V r = mul_add(n, V::splat(2.12194440e-4F), mul_add(n, V::splat(-0.693359375F), x));
   constexpr float kTaylor[] = {1 / 720.0F, 1 / 120.0F, 1 / 24.0F, 1 / 6.0F, 0.5F, 1, 1};
   return polynomial(r, kTaylor) * low_bits_to_exponent(shifted);
+}
+
+// e^x within 1e-4 relative, for x from -87 to 0. It is 0 from -88 down, and keeps NaN.
+template <class V>
+INT8_INLINE V rough_exponential(V x) {
+  x = max(V::splat(-88.0F), x);
+  constexpr float kShift = 0x1.8p23F + 127;
+  const V shifted = mul_add(x, V::splat(1.44269504F), V::splat(kShift));
+  const V fraction = mul_add(x, V::splat(1.44269504F), V::splat(kShift) - shifted);
+  constexpr float kPowerOfTwo[] = {0.0551717F, 0.2426111F, 0.6932610F, 0.9999281F};  // minimax
+  return polynomial(fraction, kPowerOfTwo) * low_bits_to_exponent(shifted);
 }
 
 // Within 5e-7 for |x| up to 1e4. It has period pi, so x = n pi + r with |r| at most pi / 2.

@@ -134,6 +134,15 @@ struct Vec {
       return vreinterpretq_f32_u32(vshlq_n_u32(vreinterpretq_u32_f32(a.quarter[i]), 23));
     });
   }
+  // Each lane's four bytes are those lanes of a, b, c and d, rounded. Only INT8 attention needs it.
+  friend Vec pack_quads(Vec a, Vec b, Vec c, Vec d) {
+    return each([&](int i) {
+      const auto pair = [i](Vec low, Vec high) {
+        return vsliq_n_s32(vcvtnq_s32_f32(low.quarter[i]), vcvtnq_s32_f32(high.quarter[i]), 8);
+      };
+      return vreinterpretq_f32_s32(vsliq_n_s32(pair(a, b), pair(c, d), 16));
+    });
+  }
 
   // As sixteen squares of 4 x 4. Only moves bits, so it serves integers too.
   static INT8_INLINE void transpose(Vec (&rows)[kLanes]) {

@@ -3,6 +3,7 @@
 #include "csrc/cpu/context.h"
 #include "csrc/cpu/conv.h"
 #include "csrc/cpu/gated_layers.h"
+#include "csrc/cpu/scaled_dot_product.h"
 #include "csrc/cpu/windows.h"
 #include "csrc/device.h"
 #include "csrc/registration.h"
@@ -28,6 +29,7 @@ std::string cpu_backend(const std::optional<std::string>& name) {
 bool register_library() noexcept {
   const Registration library("int8", "CPU");
   library.add_shared_operators();
+  library.implement("attention", TORCH_BOX(&scaled_dot_product));
   library.implement("_causal_conv", TORCH_BOX(&causal_conv));
   library.implement("_window_attention", TORCH_BOX(&window_attention));
   library.define(

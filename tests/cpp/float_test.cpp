@@ -130,6 +130,40 @@ TEST_P(EachBackend, AttentionOverACache) {
   }
 }
 
+// The portable back end always attends in floats. The others take INT8 for the larger trials.
+TEST_P(EachBackend, ScaledDotProduct) {
+  for (int trial = 0; trial < 24; ++trial) {
+    Buffers b(trial);
+    const bool is_large = trial % 3 == 2;
+    ScaledDotProduct a;
+    a.head_count = 4;
+    a.group = 1 + trial % 2;
+    a.queries = is_large ? 47 + b.up_to(50) : b.up_to(trial % 3 == 0 ? 2 : 47);
+    a.keys = (is_large ? 64 : 0) + b.up_to(140);
+    a.head_dim = b.up_to(70);
+    a.value_dim = trial % 5 == 0 ? 64 : b.up_to(70);
+    a.scale = 3 / std::sqrt(static_cast<float>(a.head_dim));
+    a.is_causal = trial % 4 == 1;
+    const Guarded<float>& y = b.random(a.head_count * a.queries * a.value_dim);
+    std::vector<AttentionHead> heads;
+    for (int64_t i = 0; i < a.head_count; ++i) {
+      AttentionHead head = i % a.group != 0 ? heads.back() : AttentionHead{};
+      if (i % a.group == 0) {
+        head.k = b.random(a.keys * a.head_dim).in(a.head_dim);
+        head.v = b.random(a.keys * a.value_dim).in(a.value_dim);
+      }
+      head.q = b.random(a.queries * a.head_dim).in(a.head_dim);
+      if (trial >= 12) head.mask = b.random(a.queries * a.keys).in(a.keys);
+      head.y = y.out(a.value_dim);
+      head.y.data = address(head.y, i * a.queries);
+      heads.push_back(head);
+    }
+    a.heads = heads.data();
+    expect_portable_result(*GetParam(), y, is_large ? 0.025F : 1e-5F,
+                           [&](const Context& c) { scaled_dot_product(c, a); });
+  }
+}
+
 TEST_P(EachBackend, Convolution) {
   for (int trial = 0; trial < 8; ++trial) {
     Buffers b(trial);

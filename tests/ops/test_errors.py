@@ -7,7 +7,9 @@ import torch
 from helpers import random_codes
 
 X, WEIGHT, SCALE = torch.zeros(2, 64), random_codes(8, 64), torch.ones(8, 1)
+Q, K = torch.zeros(2, 4, 3, 8), torch.zeros(2, 2, 5, 8)
 GOOD = {
+    "attention": {"q": Q, "k": K, "v": K},
     "linear": {"x": X, "weight": WEIGHT, "weight_scale": SCALE},
     "multi_linear": {"x": X, "weights": [WEIGHT], "weight_scales": [SCALE]},
     "quantize": {"w": X},
@@ -53,6 +55,19 @@ CASES = [
     ("dequantize", {"weight_scale": torch.ones(64)}, "weight_scale", "[64]"),
     ("dequantize", {"convrot_groupsize": 256}, "convrot_groupsize", "256"),
     ("dequantize", {"out_dtype": torch.float64}, "out_dtype", "torch.float64"),
+    ("attention", {"q": Q.double()}, "q", "torch.float64"),
+    ("attention", {"q": Q[0, 0, 0]}, "q", "[8]"),
+    ("attention", {"q": Q[..., :0]}, "q", "[2, 4, 3, 0]"),
+    ("attention", {"k": K.half()}, "k", "torch.float16"),
+    ("attention", {"v": K.to("meta")}, "v", "meta"),
+    ("attention", {"k": K[0]}, "k", "[2, 5, 8]"),
+    ("attention", {"k": K[..., :4]}, "k", "[2, 2, 5, 4]"),
+    ("attention", {"q": Q[:, :3]}, "k", "[2, 2, 5, 8]"),
+    ("attention", {"q": Q[:1]}, "k", "[2, 2, 5, 8]"),
+    ("attention", {"v": K[:, :, :4]}, "v", "[2, 2, 4, 8]"),
+    ("attention", {"attn_mask": torch.ones(5).long()}, "attn_mask", "torch.int64"),
+    ("attention", {"attn_mask": torch.ones(5, 3)}, "attn_mask", "[5, 3]"),
+    ("attention", {"attn_mask": torch.ones(1, 1, 1, 3, 5)}, "attn_mask", "[1, 1, 1, 3, 5]"),
 ]
 
 

@@ -51,6 +51,8 @@ def test_opcheck():
         (int8.quantize, (torch.randn(8, 64),), {"per_tensor": True}),
         (int8.quantize, (torch.randn(8, 64),), {"scale_groupsize": 32}),
         (int8.dequantize, (weight, scale, 16), {"out_dtype": torch.float16}),
+        (int8.attention, (leaf(2, 4, 50, 16), leaf(2, 2, 70, 16), leaf(2, 2, 70, 8)), {}),
+        (int8.attention, (*torch.randn(3, 2, 5, 8).half(), torch.rand(5) > 0.3, True, 0.5), {}),
         (int8._attention, (*attention, torch.rand(4, 16), None, None, 0.0, 1.0, 9, 0), {}),
     ]:
         results = torch.library.opcheck(operator.default, arguments, options)

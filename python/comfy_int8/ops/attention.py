@@ -8,15 +8,46 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from . import checks
 from .reference import activate
 
 
 def _sdpa(
-    query: Tensor, key: Tensor, value: Tensor, seen: Tensor | None, scale: float | None = None
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    seen: Tensor | None,
+    scale: float | None = None,
+    is_causal: bool = False,
 ) -> Tensor:
     if query.is_mps:  # which is reported to give wrong values for strided inputs
         query, key, value = query.contiguous(), key.contiguous(), value.contiguous()
-    return F.scaled_dot_product_attention(query, key, value, seen, scale=scale)
+    return F.scaled_dot_product_attention(query, key, value, seen, is_causal=is_causal, scale=scale)
+
+
+def scaled_dot_product(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    attn_mask: Tensor | None = None,
+    is_causal: bool = False,
+    scale: float | None = None,
+) -> Tensor:
+    """The public `attention`, in floats. The native kernels come within about 2% of it."""
+    y = checks.check_scaled_dot_product(q, k, v, attn_mask, is_causal, scale).empty(q)
+    if y.numel() == 0 or k.shape[-2] == 0:
+        return y.zero_()
+    if q.is_cpu:  # where 16-bit products are slower, as well as coarser
+        q, k, v = q.float(), k.float(), v.float()
+    if attn_mask is not None:
+        bias = attn_mask.to(q.dtype)
+        bias = bias.log() if attn_mask.dtype == torch.bool else bias
+        if is_causal:  # PyTorch takes only one of the two
+            bias = bias + q.new_full((q.shape[-2], k.shape[-2]), -torch.inf).triu(1)
+        attn_mask, is_causal = bias[(None,) * (q.dim() - bias.dim())], False
+    if q.dim() > 2 and k.shape[-3] != q.shape[-3]:
+        k, v = (part.repeat_interleave(q.shape[-3] // k.shape[-3], -3) for part in (k, v))
+    return y.copy_(_sdpa(q, k, v, attn_mask, scale, is_causal))
 
 
 def _apply_rope(x: Tensor, rope: Tensor) -> Tensor:

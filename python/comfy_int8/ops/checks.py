@@ -25,8 +25,14 @@ class Result(NamedTuple):
 
     shape: Sequence[int]
     dtype: torch.dtype
+    heads_inside: bool = False  # dimensions 1 and 2 are stored the other way round
 
     def empty(self, like: Tensor) -> Tensor:
+        if self.heads_inside:
+            batch, heads, *rest = self.shape
+            return like.new_empty((batch, rest[0], heads, rest[1]), dtype=self.dtype).transpose(
+                1, 2
+            )
         return like.new_empty(self.shape, dtype=self.dtype)
 
 
@@ -200,6 +206,58 @@ def check_dequantize(
     _check_rotation(convrot_groupsize, weight.shape[1])
     _check_float_dtype("out_dtype", out_dtype or torch.float32)
     return Result(weight.shape, out_dtype or torch.float32)
+
+
+def _check_broadcast(name: str, tensor: Tensor, shape: Sequence[int]) -> None:
+    pairs = zip(reversed(tensor.shape), reversed(shape), strict=False)
+    if tensor.dim() > len(shape) or not all(own in (wanted, 1) for own, wanted in pairs):
+        raise RuntimeError(f"{name} must broadcast to {list(shape)}, got {list(tensor.shape)}")
+
+
+def _keys_fit(q: Tensor, k: Tensor) -> bool:
+    if k.dim() != q.dim() or k.shape[-1] != q.shape[-1]:
+        return False
+    return all(
+        own in (wanted, 1) or (i == q.dim() - 3 and own > 0 and wanted % own == 0)
+        for i, (own, wanted) in enumerate(zip(k.shape[:-2], q.shape[:-2], strict=True))
+    )
+
+
+def check_scaled_dot_product(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    attn_mask: Tensor | None = None,
+    is_causal: bool = False,
+    scale: float | None = None,
+) -> Result:
+    _check_float("q", q, q)
+    if q.dim() < 2 or q.shape[-1] == 0:
+        raise RuntimeError(
+            f"q must have shape [..., queries, head_dim above 0], got {list(q.shape)}"
+        )
+    for name, part in (("k", k), ("v", v)):
+        if part.dtype != q.dtype:
+            raise RuntimeError(f"{name} must be {q.dtype} like q, got {part.dtype}")
+        _check_device(name, part, q)
+    if not _keys_fit(q, k):
+        raise RuntimeError(
+            "k must have shape [..., a divisor of the heads, keys, head_dim] "
+            f"for a q of {list(q.shape)}, got {list(k.shape)}"
+        )
+    if v.shape[:-1] != k.shape[:-1]:
+        raise RuntimeError(
+            f"v must have the shape of k, {list(k.shape)}, in all but the last dimension, "
+            f"got {list(v.shape)}"
+        )
+    if attn_mask is not None:
+        if attn_mask.dtype not in (torch.bool, *FLOAT_DTYPES):
+            raise RuntimeError(
+                f"attn_mask must be bool, float32, float16 or bfloat16, got {attn_mask.dtype}"
+            )
+        _check_device("attn_mask", attn_mask, q)
+        _check_broadcast("attn_mask", attn_mask, [*q.shape[:-1], k.shape[-2]])
+    return Result((*q.shape[:-1], v.shape[-1]), q.dtype, heads_inside=q.dim() == 4)
 
 
 def check_attention(qkv: Tensor, cache: Tensor, *_: object) -> Result:

@@ -1,4 +1,4 @@
-"""The derivatives of `linear` and `multi_linear`: those of the dequantised layer, with frozen weights."""
+"""The operators' derivatives: those of the same work in floats, with frozen weights."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -80,12 +80,40 @@ class _Backward(torch.autograd.Function):
         )
 
 
+def _is_forward_mode() -> bool:
+    return forward_ad._current_level >= 0
+
+
+def _wants_derivatives(*arguments: Any) -> bool:
+    return _is_forward_mode() or (
+        torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments)
+    )
+
+
+def _with_derivatives(exact: Tensor, smooth: Tensor) -> Tensor:
+    """The exact value, plus a zero that carries the derivatives."""
+    return exact + (smooth - smooth.detach()).to(exact.dtype)
+
+
 def below_autograd(operator: Callable[..., Any]) -> Callable[..., Any]:
     """The operator with constant results."""
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
         with torch._C._AutoDispatchBelowAutograd():
             return operator(*args, **kwargs)
+
+    return kernel
+
+
+def straight_through(
+    operator: Callable[..., Tensor], smooth: Callable[..., Tensor]
+) -> Callable[..., Tensor]:
+    """The operator's values with the derivatives of `smooth`, which runs only if they are wanted."""
+    constant = below_autograd(operator)
+
+    def kernel(*args: Any) -> Tensor:
+        exact = constant(*args)
+        return _with_derivatives(exact, smooth(*args)) if _wants_derivatives(*args) else exact
 
     return kernel
 
@@ -114,18 +142,13 @@ def differentiable(operator: Callable[..., Tensor]) -> Callable[..., Tensor]:
             )
 
         tensors = (x, bias, norm_weight, residual, gain)
-        is_forward = forward_ad._current_level >= 0
-        if not is_forward and not (
-            torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors)
-        ):
+        if not _wants_derivatives(*tensors):
             return run()
         call = _Call(weights, scales, rotation, options)
-        if not (is_forward or torch._C._are_functorch_transforms_active()):
+        if not (_is_forward_mode() or torch._C._are_functorch_transforms_active()):
             return _Backward.apply(call, run, *tensors)
-        # The exact value, plus a zero that carries the derivatives.
         exact = run()
         with torch.autocast(x.device.type, enabled=False):
-            smooth = call.smooth(*tensors)
-        return exact + (smooth - smooth.detach()).to(exact.dtype)
+            return _with_derivatives(exact, call.smooth(*tensors))
 
     return kernel

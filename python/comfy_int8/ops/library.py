@@ -11,7 +11,7 @@ from .backends import FALLBACK, cpu_backend, load_native
 from .loading import INTERFACE, SCHEMAS, library_path
 
 _ANY_DEVICE = "CompositeExplicitAutograd"
-_LEFT_TO_PYTORCH_ON_CUDA = ("_causal_conv", "_window_attention")
+_LEFT_TO_PYTORCH_ON_CUDA = ("attention", "_causal_conv", "_window_attention")
 _registrations: list[torch.library.Library] = []  # they end when their library is collected
 
 
@@ -49,6 +49,7 @@ OPERATORS: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
     "multi_linear": (reference.multi_linear, checks.check_multi_linear),
     "quantize": (reference.quantize, checks.check_quantize),
     "dequantize": (reference.dequantize, checks.check_dequantize),
+    "attention": (attention.scaled_dot_product, checks.check_scaled_dot_product),
     "_attention": (attention.attention, checks.check_attention),
     "_window_attention": (attention.window_attention, checks.check_window_attention),
     "_causal_conv": (convolution.causal_conv, checks.check_causal_conv),
@@ -87,3 +88,9 @@ def register() -> None:
         # Codes and scales are constants: nothing is differentiated through them.
         wrap = gradients.differentiable if "linear" in name else gradients.below_autograd
         library.impl(name, wrap(getattr(torch.ops.int8, name).default), "Autograd")
+    smooth = _without_autocast(attention.scaled_dot_product)
+    library.impl(
+        "attention",
+        gradients.straight_through(torch.ops.int8.attention.default, smooth),
+        "Autograd",
+    )
