@@ -117,7 +117,7 @@ def operators() -> None:
         )
         if rival != "bfloat16" and min(values) >= 1:
             wins[family].add(rival)
-    print(f"If the tests passed too, kitchen.py may have CUDA_WINS = {dict(wins)}")
+    print(f"If the tests passed too, kitchen/backend.py may have CUDA_WINS = {dict(wins)}")
 
 
 def real_time_factor(tts: BreezeTTS, frames: int) -> float:

@@ -147,6 +147,27 @@ struct ScaledDotProduct {
   bool mask_is_flat = false;  // its first column stands for every key
 };
 
+// One matrix of a Modulate. The last three are optional.
+struct ModulatedRows {
+  Matrix x;
+  MutableMatrix y;
+  Matrix gain;
+  Matrix shift;
+  Matrix partner_gain;
+};
+
+// With n as the prologue of a row, y = n gain + partner(n) partner_gain + shift. Each element's
+// partner is its neighbour in a pair, or else the same element of the row's other half. That covers
+// norms with their modulation, and both kinds of RoPE.
+struct Modulate {
+  Prologue prologue;  // its x is not used
+  const ModulatedRows* matrices = nullptr;
+  int64_t count = 0;
+  int64_t rows = 0;  // in each
+  int64_t width = 0;
+  bool pairs_halves = false;
+};
+
 // A causal convolution. Every tensor is dense float32. With `upsample` above 1, that many
 // consecutive rows of the weight make one output channel, and their results alternate in time.
 struct Conv {

@@ -97,6 +97,9 @@ struct Backend {
 
   // Row `row` through the prologue, as zero-padded float32.
   void (*load_row)(const Prologue& prologue, int64_t row, int64_t k, float* out);
+  // Finishes row `row`, whose prologue is in `values`.
+  void (*modulate)(const Modulate& problem, const ModulatedRows& rows, int64_t row,
+                   const float* values);
   // The scale that maps the largest magnitude to 127; NaN if any value is not finite.
   float (*find_scale)(const float* values, int64_t count);
   void (*encode)(const float* values, int64_t count, float scale, char* codes);

@@ -15,6 +15,7 @@ void linear(const Context& context, const Linear& problem);
 void quantize(const Context& context, const Quantize& problem);
 void dequantize(const Context& context, const Weight& weight, int64_t rotation,
                 const MutableMatrix& out);
+void modulate(const Context& context, const Modulate& problem);
 void conv(const Context& context, const Conv& problem);
 void attention(const Context& context, const Attention& problem);
 void scaled_dot_product(const Context& context, const ScaledDotProduct& problem);

@@ -2,27 +2,10 @@
 #include <cmath>
 #include <random>
 
-#include "cpu/operators.h"
-#include "cpu/scratch.h"
+#include "cpu/each_row.h"
 
 namespace int8::cpu {
 namespace {
-
-constexpr int64_t kGrain = 32 << 10;  // values in a task
-
-// Calls body(row, buffer) for each of n rows, with a buffer that holds a padded row of floats.
-template <class F>
-void for_each_row(const Context& context, int64_t n, int64_t k, const F& body) {
-  const int64_t workers = context.pool.workers_for(n * k, kGrain);
-  const int64_t step = ceil_div(kGrain, greater(k, 1));
-  Scratch scratch;
-  const Arrays<float> buffers = scratch.arrays<float>(workers, round_up(k, kRowPadding));
-  for_each_task(context.pool, workers, ceil_div(n, step), [&](int64_t task, int64_t worker) {
-    for (int64_t row = task * step; row < lesser(n, (task + 1) * step); ++row) {
-      body(row, buffers[worker]);
-    }
-  });
-}
 
 // Noise that is uniform over one step. Drawing for every value would cost more than all the rest,
 // so each row reads one table from a random place of its own.

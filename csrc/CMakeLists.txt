@@ -21,8 +21,8 @@ target_include_directories(operators PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(operators PUBLIC int8_core stable_torch)
 
 add_library(comfy_int8_cpu SHARED
-  cpu/context.cpp cpu/conv.cpp cpu/gated_layers.cpp cpu/library.cpp cpu/scaled_dot_product.cpp
-  cpu/windows.cpp)
+  cpu/context.cpp cpu/conv.cpp cpu/gated_layers.cpp cpu/library.cpp cpu/modulate.cpp
+  cpu/scaled_dot_product.cpp cpu/windows.cpp)
 target_link_libraries(comfy_int8_cpu PRIVATE operators int8_cpu)
 install(TARGETS comfy_int8_cpu LIBRARY DESTINATION comfy_int8 RUNTIME DESTINATION comfy_int8)
 

@@ -54,6 +54,14 @@ const float* checked_floats(Inputs& inputs, std::string_view name,
   return static_cast<const float*>(inputs.dense(*tensor));
 }
 
+Matrix optional_rows(Inputs& inputs, std::string_view name, const std::optional<Tensor>& tensor,
+                     const Tensor& first, Sizes shape) {
+  if (!tensor) return {};
+  check_float(name, *tensor, first);
+  check_shape(name, *tensor, shape);
+  return inputs.rows(*tensor);
+}
+
 void check_matrix(std::string_view name, const Tensor& tensor) {
   STD_TORCH_CHECK(tensor.dim() == 2, name, " must have shape [N, K], got ",
                   describe(tensor.sizes()));
@@ -110,6 +118,22 @@ Activation checked_activation(const std::optional<std::string>& input_act) {
   }
   for (const auto& entry : kNames) known.append(", ").append(entry.first);
   STD_TORCH_CHECK(false, "input_act must be one of None", known, ", got '", *input_act, "'");
+}
+
+Prologue checked_prologue(Inputs& inputs, const Tensor& x, int64_t k,
+                          const std::optional<std::string>& input_act,
+                          const std::optional<Tensor>& norm_weight, double norm_eps) {
+  const Activation activation = checked_activation(input_act);
+  const bool is_tanh = activation == Activation::kDynamicTanh;
+  STD_TORCH_CHECK(norm_weight.has_value() == (is_tanh || activation == Activation::kRmsNorm),
+                  "norm_weight must be given exactly when input_act is 'rms_norm' or "
+                  "'dynamic_tanh', got input_act = ",
+                  input_act.value_or("None"));
+  return {{},
+          activation,
+          is_tanh ? optional_rows(inputs, "norm_weight", norm_weight, x, {3, k})
+                  : optional_rows(inputs, "norm_weight", norm_weight, x, {k}),
+          static_cast<float>(norm_eps)};
 }
 
 }  // namespace int8

@@ -18,6 +18,9 @@ void check_device(std::string_view name, const Tensor& tensor, const Tensor& fir
 // A float32 tensor of this shape as dense values; null if it is absent.
 const float* checked_floats(Inputs& inputs, std::string_view name,
                             const std::optional<Tensor>& tensor, const Tensor& first, Sizes shape);
+// Likewise for any float dtype, as rows.
+Matrix optional_rows(Inputs& inputs, std::string_view name, const std::optional<Tensor>& tensor,
+                     const Tensor& first, Sizes shape);
 void check_matrix(std::string_view name, const Tensor& tensor);
 void check_rotation(int64_t convrot_groupsize, int64_t k);
 
@@ -26,5 +29,9 @@ int64_t check_weight_scale(const Tensor& weight, const Tensor& scale, const Tens
 
 ScalarType checked_out_dtype(std::optional<ScalarType> out_dtype, ScalarType otherwise);
 Activation checked_activation(const std::optional<std::string>& input_act);
+// For rows that have k values after the activation. The caller adds x itself and the rotation.
+Prologue checked_prologue(Inputs& inputs, const Tensor& x, int64_t k,
+                          const std::optional<std::string>& input_act,
+                          const std::optional<Tensor>& norm_weight, double norm_eps);
 
 }  // namespace int8

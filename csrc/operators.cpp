@@ -8,14 +8,6 @@ namespace {
 
 using Tensors = torch::headeronly::HeaderOnlyArrayRef<Tensor>;
 
-Matrix optional_rows(Inputs& inputs, std::string_view name, const OptionalTensor& tensor,
-                     const Tensor& first, Sizes shape) {
-  if (!tensor) return {};
-  check_float(name, *tensor, first);
-  check_shape(name, *tensor, shape);
-  return inputs.rows(*tensor);
-}
-
 std::vector<Weight> checked_weights(Inputs& inputs, const Tensor& x, Tensors weights,
                                     Tensors scales) {
   STD_TORCH_CHECK(
@@ -62,20 +54,14 @@ Tensor product(const Tensor& x, Tensors weights, Tensors weight_scales, const Op
   STD_TORCH_CHECK(!shape.empty() && shape.back() == width, "x must have shape [..., ", width,
                   "] for a weight with K = ", k, ", got ", describe(x.sizes()));
   check_rotation(convrot_groupsize, k);
-  const bool is_tanh = activation == Activation::kDynamicTanh;
-  STD_TORCH_CHECK(norm_weight.has_value() == (is_tanh || activation == Activation::kRmsNorm),
-                  "norm_weight must be given exactly when input_act is 'rms_norm' or "
-                  "'dynamic_tanh', got input_act = ",
-                  input_act.value_or("None"));
+  problem.prologue = checked_prologue(inputs, x, k, input_act, norm_weight, norm_eps);
   STD_TORCH_CHECK(residual || !residual_scale, "residual_scale needs a residual, got None");
   problem.m = 1;
   for (size_t i = 0; i + 1 < shape.size(); ++i) problem.m *= shape[i];
   shape.back() = n;
 
-  problem.prologue = {inputs.rows(x), activation,
-                      is_tanh ? optional_rows(inputs, "norm_weight", norm_weight, x, {3, k})
-                              : optional_rows(inputs, "norm_weight", norm_weight, x, {k}),
-                      static_cast<float>(norm_eps), convrot_groupsize};
+  problem.prologue.x = inputs.rows(x);
+  problem.prologue.rotation = convrot_groupsize;
   problem.epilogue.bias = optional_rows(inputs, "bias", bias, x, {n});
   problem.epilogue.residual = optional_rows(inputs, "residual", residual, x, shape);
   problem.epilogue.residual_scale = optional_rows(inputs, "residual_scale", residual_scale, x, {n});

@@ -6,7 +6,7 @@ import os
 from comfy_api.latest import ComfyExtension, io
 
 from ..python.comfy_int8 import backends, register_kitchen_backend
-from . import doctor, host, loader, quantize, sam3d, same_s, speak, voices
+from . import accelerate, doctor, host, loader, quantize, sam3d, same_s, speak, voices
 
 logger = logging.getLogger("comfy_int8")
 
@@ -35,6 +35,7 @@ class Int8Extension(ComfyExtension):
 
     async def get_node_list(self) -> list[type[io.ComfyNode]]:
         return [
+            *accelerate.NODES,
             loader.Int8BreezeLoader,
             *speak.NODES,
             *voices.NODES,

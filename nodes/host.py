@@ -81,6 +81,11 @@ def find_data(name: str) -> Path:
     raise FileNotFoundError(f"there is no file {name!r} in ComfyUI's input, output or temp folder")
 
 
+def globs(text: str) -> list[str]:
+    """As users type them into a node: with commas or spaces between."""
+    return text.replace(",", " ").split()
+
+
 def first_folder(kind: str) -> Path:
     """Where new files of this kind go."""
     return Path(folder_paths.get_folder_paths(kind)[0])

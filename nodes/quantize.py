@@ -10,8 +10,7 @@ from ..python.comfy_int8.checkpoint.guard import misread_kind
 from ..python.comfy_int8.checkpoint.same_s import with_same_s_decoder
 from . import host
 
-# The folders whose loaders all read INT8. Some of those for text encoders do not.
-_KINDS = (host.BREEZE_FOLDER, host.SAM3D_FOLDER, "diffusion_models", "checkpoints")
+_KINDS = (host.BREEZE_FOLDER, host.SAM3D_FOLDER, "diffusion_models", "text_encoders", "checkpoints")
 _SUFFIX = "-int8-convrot.safetensors"
 
 
@@ -36,7 +35,7 @@ class Int8QuantizeCheckpoint(io.ComfyNode):
                 io.Combo.Input(
                     "checkpoint",
                     list(dict.fromkeys(files)),
-                    tooltip="The float checkpoint. It is not changed.",
+                    tooltip="The float or float8 checkpoint. It is not changed.",
                 ),
                 io.String.Input(
                     "include",
@@ -63,7 +62,7 @@ class Int8QuantizeCheckpoint(io.ComfyNode):
         source, destination = _paths(checkpoint)
         if destination.exists() and not overwrite:
             raise FileExistsError(f"{destination} exists; turn on `overwrite` to replace it")
-        recipe = Recipe(include.replace(",", " ").split(), exclude.replace(",", " ").split())
+        recipe = Recipe(host.globs(include), host.globs(exclude))
         opened = open_checkpoint(source)
         if kind := misread_kind(with_same_s_decoder(opened)):
             raise ValueError(

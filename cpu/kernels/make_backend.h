@@ -41,6 +41,7 @@ Backend make_backend() {
   Backend backend = {};
   use_integer_kernels<Isa>(backend);
   backend.load_row = load_row<V>;
+  backend.modulate = modulate<V>;
   backend.find_scale = find_scale<V>;
   backend.encode = encode<V>;
   backend.dither = dither<V>;

@@ -147,6 +147,26 @@ void load_row(const Prologue& prologue, int64_t row, int64_t k, float* out) {
                   [&](auto type) { load_row_of<V, type>(prologue, row, k, out); });
 }
 
+template <class V>
+void modulate(const Modulate& problem, const ModulatedRows& rows, int64_t row,
+              const float* values) {
+  const int64_t run = problem.pairs_halves ? problem.width / 2 : problem.width;
+  for (int64_t first = 0; first < problem.width; first += run) {
+    for (int64_t at = first, left = run; left > 0; at += kLanes, left -= kLanes) {
+      const V own = load<V>(values + at, DType::kFloat32, left);
+      V y = rows.gain.data == nullptr ? own : own * load<V>(rows.gain, row, at, left);
+      if (rows.partner_gain.data != nullptr) {
+        const V partner = problem.pairs_halves ? load<V>(values + at + (first == 0 ? run : -run),
+                                                         DType::kFloat32, left)
+                                               : own.template exchange<1>();
+        y = mul_add(partner, load<V>(rows.partner_gain, row, at, left), y);
+      }
+      if (rows.shift.data != nullptr) y = y + load<V>(rows.shift, row, at, left);
+      store(y, rows.y, row, at, left);
+    }
+  }
+}
+
 // `values` is readable up to a multiple of 32, and zero past `count`.
 template <class V>
 float find_scale(const float* values, int64_t count) {

@@ -3,6 +3,7 @@
 #include "csrc/cpu/context.h"
 #include "csrc/cpu/conv.h"
 #include "csrc/cpu/gated_layers.h"
+#include "csrc/cpu/modulate.h"
 #include "csrc/cpu/scaled_dot_product.h"
 #include "csrc/cpu/windows.h"
 #include "csrc/device.h"
@@ -31,6 +32,7 @@ bool register_library() noexcept {
   library.add_shared_operators();
   library.implement("attention", TORCH_BOX(&scaled_dot_product));
   library.implement("_causal_conv", TORCH_BOX(&causal_conv));
+  library.implement("_modulate", TORCH_BOX(&modulate));
   library.implement("_window_attention", TORCH_BOX(&window_attention));
   library.define(
       "_quantize_stochastic(Tensor w, int convrot_groupsize, int scale_groupsize, bool per_tensor, "

@@ -4,10 +4,10 @@ import pickle
 import pytest
 import torch
 from helpers import assert_same, random_codes, relative_error, rotated
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 
 from comfy_int8 import CheckpointError, TensorWiseINT8Layout
-from comfy_int8.checkpoint import open_checkpoint, write_checkpoint
+from comfy_int8.checkpoint import Recipe, convert, open_checkpoint, write_checkpoint
 
 N = K = 256  # square, so that a scale applied along the wrong axis would raise no error
 CODES, ROWS = random_codes(N, K), torch.rand(N, 1) + 0.5
@@ -97,6 +97,34 @@ def test_each_dialect_is_read_and_survives_rewriting(tmp_path, dialect):
     assert_same(again.load_as(torch.float32), w)
 
 
+FLOAT8, EIGHT = {"format": "float8_e4m3fn"}, CODES.to(torch.float8_e4m3fn)
+
+
+@pytest.mark.parametrize("full_precision", [False, True])
+@pytest.mark.parametrize("dtype", [torch.float8_e4m3fn, torch.float8_e5m2])
+@pytest.mark.parametrize("scale", [torch.tensor(0.003), ROWS])
+@pytest.mark.parametrize("dialect", ["marker", "header", "scaled_fp8"])
+def test_scaled_float8_is_quantised(tmp_path, dialect, scale, dtype, full_precision):
+    weight, metadata = CODES.to(dtype), None
+    fields = {"format": str(dtype)[6:], "full_precision_matrix_mult": full_precision}
+    tensors = {"fc.weight": weight, "fc.weight_scale": scale, "fc.input_scale": torch.ones(())}
+    if dialect == "marker":
+        tensors["fc.comfy_quant"] = marker(fields)
+    elif dialect == "header":
+        metadata = {"_quantization_metadata": json.dumps({"layers": {"fc": fields}})}
+    else:
+        tensors = {"fc.weight": weight, "fc.scale_weight": scale, "fc.scale_input": torch.ones(())}
+        tensors["scaled_fp8"] = torch.zeros(2 * full_precision, dtype=dtype)
+    save_file(tensors, tmp_path / "in.safetensors", metadata)
+    convert(
+        open_checkpoint(tmp_path / "in.safetensors"), out := tmp_path / "out.safetensors", Recipe()
+    )
+    assert set(load_file(out)) == {"fc.weight", "fc.weight_scale", "fc.comfy_quant"}
+    layer = open_checkpoint(out).entries["fc.weight"]
+    assert layer.layout.full_precision == full_precision
+    assert relative_error(layer.load_as(torch.float32), weight.float() * scale) < 0.01
+
+
 FAULTS = {
     "no comfy_quant marker": {},
     "marker is empty": {"fields": b"\0" * 30},
@@ -106,11 +134,12 @@ FAULTS = {
     "not a JSON object": {"fields": [1]},
     "names no format": {"fields": {"group_size": 3}},
     "'convrot_w4a4'": {"fields": {"format": "convrot_w4a4"}},
-    "'float8_e4m3fn'": {
-        "fields": {"format": "float8_e4m3fn"},
-        "weight": CODES.to(torch.float8_e4m3fn),
-    },
-    "with a scale": {"weight": CODES.to(torch.float8_e4m3fn)},
+    "says float8_e4m3fn": {"fields": FLOAT8},
+    "with a scale": {"weight": CODES.byte()},
+    "float8_e4m3fn with a scale": {"weight": EIGHT, "weight_scale": None, "weight_scale_inv": RUNS},
+    "one for each row": {"weight": EIGHT, "weight_scale": RUNS},
+    "pre_quant_scale": {"fields": FLOAT8, "weight": EIGHT, "pre_quant_scale": torch.ones(K)},
+    "its scale holds NaN": {"weight": EIGHT, "weight_scale": torch.tensor(torch.nan)},
     "power of 4.* 128": {"fields": {**ROTATED, "convrot_groupsize": 128}},
     "convrot_groupsize = 0": {"fields": {**ROTATED, "convrot_groupsize": 0}},
     "does not divide": {"fields": {**ROTATED, "convrot_groupsize": 1024}},

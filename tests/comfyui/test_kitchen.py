@@ -8,11 +8,12 @@ import torch
 import torch.nn.functional as F
 from comfy_kitchen.registry import registry
 from comfy_kitchen.tensor import QuantizedTensor
-from helpers import relative_error
+from helpers import FLOATS, relative_error
 from torch._subclasses import FakeTensorMode
+from torch.utils._pytree import tree_leaves, tree_map_only
 
-from comfy_int8 import kitchen as backend
 from comfy_int8 import register_kitchen_backend
+from comfy_int8.kitchen import backend, floats
 
 kitchen = torch.ops.comfy_kitchen
 KEYWORDS = set(inspect.signature(comfy_kitchen.int8_linear).parameters)
@@ -98,6 +99,58 @@ def test_declines_what_it_cannot_serve(change):
     def accepts(**more):
         call = {"x": X, "weight": CODES, "weight_scale": SCALE, "unset": None, **more}
         return registry.validate_backend_for_call("comfy_int8", "int8_linear", call).success
+
+    assert accepts()
+    assert not accepts(**change)
+
+
+def float_call(name, dtype, heads_first):
+    """The arguments of a RoPE or a modulated norm, with q and k as views of one projection."""
+    q, k = torch.randn(2, 7, 2, 3, 40).to(dtype).unbind(2)
+    if "adaln" in name:
+        return q, k[:, :1], k[:1], 0.1
+    freqs = torch.randn(1, 7, 1, 20, 2, 2)
+    if heads_first:
+        q, k, freqs = q.transpose(1, 2), k[:, :, :1].transpose(1, 2), freqs.transpose(1, 2)
+        if "half" not in name:
+            freqs = torch.cat((freqs, freqs), 2)  # more positions than tokens
+    rotated = (q,) if name.endswith("1") else (q, k)
+    weights = torch.randn(len(rotated), 40).to(dtype) if name.startswith("rms") else ()
+    return *rotated, freqs, *weights
+
+
+@pytest.mark.parametrize("name", floats.CALLS)
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("heads_first", [False, True])
+def test_rope_and_norms_give_kitchens_own_result(name, dtype, heads_first):
+    arguments = float_call(name, dtype, heads_first)
+    results, ours = served(lambda: tree_leaves(getattr(comfy_kitchen, name)(*arguments)))
+    assert ours
+    register_kitchen_backend(False)
+    wide = tree_map_only(torch.Tensor, torch.Tensor.float, arguments)
+    expected = tree_leaves(getattr(comfy_kitchen, name)(*wide))
+    for result, wanted, given in zip(results, expected, arguments, strict=False):
+        torch.testing.assert_close(result, wanted.to(dtype))
+        assert result.is_contiguous() == torch.empty_like(given).is_contiguous()
+    assert len(results) == len(expected)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"rot_dim": 8},
+        {"freqs_cis": torch.zeros(1, 1, 5, 8, 2, 2, dtype=torch.float64)},
+        {"freqs_cis": torch.zeros(3, 1, 5, 8, 2, 2)},
+        {"freqs_cis": torch.zeros(1, 1, 5, 1, 2, 2)},
+        {"k_scale": torch.ones(2, 16)},
+        {"k": torch.zeros(1, 2, 6, 16)},
+    ],
+)
+def test_declines_the_ropes_that_it_cannot_serve(change):
+    def accepts(**more):
+        q, freqs = torch.zeros(1, 2, 5, 16), torch.zeros(1, 1, 5, 8, 2, 2)
+        call = {"q": q, "k": q, "freqs_cis": freqs, "q_scale": torch.ones(16), **more}
+        return registry.validate_backend_for_call("comfy_int8", "rms_rope_split_half", call).success
 
     assert accepts()
     assert not accepts(**change)

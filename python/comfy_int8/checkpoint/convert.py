@@ -25,7 +25,7 @@ from .writing import Progress, write_checkpoint
 def quantize_weight(w: Tensor, layout: TensorWiseINT8Layout) -> tuple[Tensor, Tensor]:
     """Codes and scales for a weight of any floating-point dtype."""
     codes, scale = torch.ops.int8.quantize(
-        w if w.dtype in FLOAT_DTYPES else w.float(),
+        w if w.dtype in FLOAT_DTYPES else w.bfloat16() if w.itemsize == 1 else w.float(),
         layout.convrot_groupsize,
         scale_groupsize=layout.scale_groupsize,
     )
@@ -59,6 +59,7 @@ def quantized(
                 measurements.append(measure(name, w, codes, scale, layout.convrot_groupsize))
             return codes, scale
 
+        layout = replace(layout, full_precision=floats[name].full_precision)
         return Int8Layer(
             layout, shapes[name], layout.scale_shape(*shapes[name]), load, converted=True
         )

@@ -1,4 +1,4 @@
-"""Finds the INT8 layers among a file's tensors, in every dialect. It never guesses a format."""
+"""Finds the quantised layers among a file's tensors, in every dialect. It never guesses a format."""
 
 import json
 import math
@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ..errors import CheckpointError
 from ..ops.checks import scales_per_row
+from . import float8
 from .entries import Checkpoint, Entry, Int8Layer, StoredTensor, finite_scale
 from .layout import BLOCKWISE, GROUPWISE, GUARDED, TENSORWISE, TensorWiseINT8Layout, decode_marker
 
@@ -98,10 +99,17 @@ def _int8_layer(
 
 
 def _unmarked(
-    name: str, tensors: Mapping[str, StoredTensor], legacy_rotation: int | None
+    name: str,
+    tensors: Mapping[str, StoredTensor],
+    float8_markers: Mapping[str, StoredTensor],
+    legacy_rotation: int | None,
 ) -> dict[str, Any] | None:
-    """The marker that the user vouches for, or None for a plain tensor."""
+    """The marker that the file implies or the user vouches for, or None for a plain tensor."""
     prefix, dtype = name.removesuffix("weight"), tensors[name].dtype
+    if dtype in float8.FORMATS.values() and any(
+        prefix + scale in tensors for scale in _SCALE_NAMES[:2]
+    ):
+        return float8.implied_marker(name, float8_markers, dtype)
     if dtype != torch.int8:
         if dtype.itemsize == 1 and any(prefix + scale in tensors for scale in _SCALE_NAMES):
             raise ValueError(f"it is {dtype} with a scale, a format that is not read")
@@ -121,9 +129,10 @@ def _unmarked(
 
 
 def with_int8_layers(raw: Checkpoint, legacy_rotation: int | None = None) -> Checkpoint:
-    """Joins each INT8 weight with its scale and marker into one checked entry."""
+    """Joins each INT8 or scaled float8 weight with its scale and marker into one checked entry."""
     tensors = {name: e for name, e in raw.entries.items() if isinstance(e, StoredTensor)}
-    entries: dict[str, Entry] = dict(raw.entries)
+    float8_markers = float8.file_markers(tensors)
+    entries: dict[str, Entry] = {n: e for n, e in raw.entries.items() if n not in float8_markers}
     header = _header_markers(raw)
     for name in (name for name in tensors if name.endswith("weight")):
         prefix = name.removesuffix("weight")
@@ -132,13 +141,16 @@ def with_int8_layers(raw: Checkpoint, legacy_rotation: int | None = None) -> Che
             if fields is None and prefix + "comfy_quant" in tensors:
                 fields = decode_marker(tensors[prefix + "comfy_quant"].load())
             if fields is None:
-                fields = _unmarked(name, tensors, legacy_rotation)
+                fields = _unmarked(name, tensors, float8_markers, legacy_rotation)
             if fields is None:
                 entries.pop(prefix + "comfy_quant", None)
                 continue
             if not isinstance(fields, dict):
                 raise ValueError(f"its marker is not a JSON object: {fields!r}")
-            entries[name] = _int8_layer(raw, name, tensors, fields)
+            is_float8 = fields.get("format") in tuple(float8.FORMATS)
+            entries[name] = (float8.float8_layer if is_float8 else _int8_layer)(
+                raw, name, tensors, fields
+            )
         except ValueError as error:
             raise CheckpointError(raw.path, str(error), name) from error
         for companion in _COMPANIONS:

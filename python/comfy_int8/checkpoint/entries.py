@@ -21,6 +21,7 @@ class StoredTensor:
     load: Callable[[], Tensor]
     # From a map of its own, whose pages leave memory with the tensor.
     load_briefly: Callable[[], Tensor] | None = None
+    full_precision: bool = False  # its file asks for a float product with it
 
     @classmethod
     def of(cls, tensor: Tensor) -> "StoredTensor":

@@ -87,7 +87,10 @@ class Recipe:
                 object.__setattr__(self, field, (getattr(self, field),))
         TensorWiseINT8Layout(self.convrot_groupsize or 0, self.scale_groupsize)  # checks both
 
-    def _layout(self, n: int, k: int) -> TensorWiseINT8Layout | None:
+    def excludes(self, name: str) -> bool:
+        return _matches(name, self.exclude)
+
+    def layout_for(self, n: int, k: int) -> TensorWiseINT8Layout | None:
         run = 0 if self.scale_groupsize == k else self.scale_groupsize
         for rotation in (256, 64) if self.convrot_groupsize is None else (self.convrot_groupsize,):
             layout = TensorWiseINT8Layout(rotation, run)
@@ -118,7 +121,7 @@ class Recipe:
         return {
             name: layout
             for name in self._layers(shapes, linear)
-            if not _matches(name, self.exclude) and (layout := self._layout(*shapes[name]))
+            if not self.excludes(name) and (layout := self.layout_for(*shapes[name]))
         }
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..config import Config
@@ -74,10 +75,13 @@ class Attention(nn.Module):
         window: tuple[int, int] = (UNLIMITED, 0),
         norm_offset: float | None = None,
         scale: float | None = None,
+        qkv_bias: bool = False,
     ) -> None:
         super().__init__()
         width, kv_width = sizes.heads * sizes.head_dim, sizes.kv_heads * sizes.head_dim
-        self.qkv = weights.linears(sizes.hidden, q_proj=width, k_proj=kv_width, v_proj=kv_width)
+        self.qkv = weights.linears(
+            sizes.hidden, qkv_bias, q_proj=width, k_proj=kv_width, v_proj=kv_width
+        )
         self.out = weights.linear("o_proj", sizes.hidden, width)
         self.q_norm, self.k_norm = (
             None
@@ -141,6 +145,34 @@ class GatedLayer(Layer):
         x = attention.out(mixed, residual=x, residual_scale=self.attention_scale)
         pair = self.gate_up(x, norm_weight=self.mlp_norm, **self.normed)
         return self.down(pair, input_act="swiglu", residual=x, residual_scale=self.mlp_scale)
+
+
+class GemmaLayer(Layer):
+    """Each branch has a norm before and after it, and every norm's weight is stored less one.
+
+    `norms` has the names of those four, which differ between releases.
+    """
+
+    def __init__(self, weights: Weights, attention: Attention, norms: Sequence[str]) -> None:
+        super().__init__()
+        hidden, inner = attention.sizes.hidden, attention.sizes.intermediate
+        self.attention = attention
+        self.gate_up = (weights / "mlp").linears(hidden, gate_proj=inner, up_proj=inner)
+        self.down = weights.linear("mlp.down_proj", hidden, inner)
+        self.before_attention, self.after_attention, self.before_mlp, self.after_mlp = (
+            frozen(weights.float32(f"{name}_layernorm.weight", hidden) + 1) for name in norms
+        )
+
+    def forward(self, x: Tensor, cache: Tensor, rope: Tensor, starts: Tensor) -> Tensor:
+        eps = self.attention.sizes.eps
+        qkv = self.attention.qkv(
+            x, input_act="rms_norm", norm_weight=self.before_attention, norm_eps=eps
+        )
+        y = self.attention.out(self.attention(qkv, cache, rope, starts))
+        x = x + F.rms_norm(y, y.shape[-1:], self.after_attention, eps)
+        pair = self.gate_up(x, input_act="rms_norm", norm_weight=self.before_mlp, norm_eps=eps)
+        y = self.down(pair, input_act="geglu_tanh")
+        return x + F.rms_norm(y, y.shape[-1:], self.after_mlp, eps)
 
 
 class Transformer(nn.Module):

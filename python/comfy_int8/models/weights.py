@@ -171,5 +171,7 @@ class Weights:
             [self.matrix(layer, n, k)], self.float32(f"{layer}.bias", n) if bias else None
         )
 
-    def linears(self, k: int, **outputs: int) -> Projection:
-        return Projection([self.matrix(layer, n, k) for layer, n in outputs.items()])
+    def linears(self, k: int, bias: bool = False, /, **outputs: int) -> Projection:
+        biases = [self.float32(f"{layer}.bias", n) for layer, n in outputs.items() if bias]
+        matrices = [self.matrix(layer, n, k) for layer, n in outputs.items()]
+        return Projection(matrices, torch.cat(biases) if bias else None)

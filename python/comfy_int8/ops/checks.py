@@ -273,6 +273,11 @@ def check_causal_conv(
     return Result((bias.shape[0], x.shape[1] * rest[-1]), x.dtype)
 
 
+def check_modulate(x: Tensor, input_act: str | None = None, *_: object, **__: object) -> Result:
+    """Only this package calls the operator."""
+    return Result((*x.shape[:-1], x.shape[-1] // (1 + (input_act in GATED_ACTIVATIONS))), x.dtype)
+
+
 def check_window_attention(qkv: Tensor, *_: object) -> Result:
     """Only this package's models call the operator."""
     return Result((qkv.shape[0], qkv.shape[2] * qkv.shape[3]), qkv.dtype)

@@ -11,7 +11,7 @@ from .backends import FALLBACK, cpu_backend, load_native
 from .loading import INTERFACE, SCHEMAS, library_path
 
 _ANY_DEVICE = "CompositeExplicitAutograd"
-_LEFT_TO_PYTORCH_ON_CUDA = ("attention", "_causal_conv", "_window_attention")
+_LEFT_TO_PYTORCH_ON_CUDA = ("attention", "_causal_conv", "_modulate", "_window_attention")
 _registrations: list[torch.library.Library] = []  # they end when their library is collected
 
 
@@ -52,6 +52,7 @@ OPERATORS: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
     "attention": (attention.scaled_dot_product, checks.check_scaled_dot_product),
     "_attention": (attention.attention, checks.check_attention),
     "_window_attention": (attention.window_attention, checks.check_window_attention),
+    "_modulate": (reference.modulate, checks.check_modulate),
     "_causal_conv": (convolution.causal_conv, checks.check_causal_conv),
 }
 

@@ -87,6 +87,29 @@ def activate(x: Tensor, input_act: str | None, norm_weight: Tensor | None, eps: 
     return _gelu_tanh(x) if input_act == "gelu_tanh" else F.gelu(x)
 
 
+def modulate(
+    x: Tensor,
+    input_act: str | None = None,
+    norm_weight: Tensor | None = None,
+    norm_eps: float = 1e-6,
+    gain: Tensor | None = None,
+    shift: Tensor | None = None,
+    partner_gain: Tensor | None = None,
+    pairs_halves: bool = False,
+) -> Tensor:
+    """The prologue on its own, then modulation or RoPE. `core/problems.h` gives the formula."""
+    own = activate(x.float(), input_act, norm_weight, norm_eps)
+    y = own if gain is None else own * gain
+    if partner_gain is not None:
+        pairs = (
+            own.unflatten(-1, (2, -1)).flip(-2)
+            if pairs_halves
+            else own.unflatten(-1, (-1, 2)).flip(-1)
+        )
+        y = y + pairs.flatten(-2) * partner_gain
+    return checks.check_modulate(x, input_act).empty(x).copy_(y if shift is None else y + shift)
+
+
 def _find_scales(values: Tensor) -> Tensor:
     """One for each run along the last axis; NaN where a run is not finite."""
     if values.shape[-1] == 0:

@@ -7,34 +7,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ...config import Config
-from ..transformer import UNLIMITED, Attention, Layer, Sizes, Transformer, rope_frequencies
+from ..transformer import UNLIMITED, Attention, GemmaLayer, Sizes, Transformer, rope_frequencies
 from ..weights import Weights, frozen
 
-
-class GemmaLayer(Layer):
-    """Each branch has a norm before and after it, and every norm's weight is stored less one."""
-
-    def __init__(self, weights: Weights, attention: Attention) -> None:
-        super().__init__()
-        hidden, inner = attention.sizes.hidden, attention.sizes.intermediate
-        self.attention = attention
-        self.gate_up = (weights / "mlp").linears(hidden, gate_proj=inner, up_proj=inner)
-        self.down = weights.linear("mlp.down_proj", hidden, inner)
-        self.before_attention, self.after_attention, self.before_mlp, self.after_mlp = (
-            frozen(weights.float32(f"{name}_layernorm.weight", hidden) + 1)
-            for name in ("pre_self_attn", "post_self_attn", "pre_feedforward", "post_feedforward")
-        )
-
-    def forward(self, x: Tensor, cache: Tensor, rope: Tensor, starts: Tensor) -> Tensor:
-        eps = self.attention.sizes.eps
-        qkv = self.attention.qkv(
-            x, input_act="rms_norm", norm_weight=self.before_attention, norm_eps=eps
-        )
-        y = self.attention.out(self.attention(qkv, cache, rope, starts))
-        x = x + F.rms_norm(y, y.shape[-1:], self.after_attention, eps)
-        pair = self.gate_up(x, input_act="rms_norm", norm_weight=self.before_mlp, norm_eps=eps)
-        y = self.down(pair, input_act="geglu_tanh")
-        return x + F.rms_norm(y, y.shape[-1:], self.after_mlp, eps)
+_NORMS = ("pre_self_attn", "post_self_attn", "pre_feedforward", "post_feedforward")
 
 
 def _layers(weights: Weights, config: Config, sizes: Sizes) -> list[GemmaLayer]:
@@ -61,7 +37,7 @@ def _layers(weights: Weights, config: Config, sizes: Sizes) -> list[GemmaLayer]:
         attention = Attention(
             source / "self_attn", sizes, frequencies[kind], windows[kind], 1, scale
         )
-        return GemmaLayer(source, attention)
+        return GemmaLayer(source, attention, _NORMS)
 
     return [layer(weights / f"layers.{i}", kind) for i, kind in enumerate(kinds)]
 

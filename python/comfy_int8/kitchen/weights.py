@@ -1,23 +1,14 @@
-"""Serves comfy-kitchen's INT8 calls, so that every INT8 model in ComfyUI runs on our kernels."""
+"""comfy-kitchen's calls on INT8 weights: the linear layer, and quantising and dequantising."""
 
-import math
-import sys
-from collections.abc import Callable, Mapping
-from types import SimpleNamespace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from .ops import checks, cpu_backend, cuda
+from ..ops import checks
+from .calls import Arguments, Call
 
-NAME = "comfy_int8"
 _DTYPE_CODES = (torch.float32, torch.float16, torch.bfloat16)
-Arguments = Mapping[str, Any]
-
-# The families of CUDA kernels that have been tested on a card, each with those of comfy-kitchen's back
-# ends that it beat there. benchmarks/gpu.py prints the entries. Only these take comfy-kitchen's calls.
-CUDA_WINS: dict[str, set[str]] = {}
 
 
 def _linear_call(given: Arguments) -> tuple[tuple[Any, ...], dict[str, Any]]:
@@ -105,9 +96,8 @@ def _check_quantize(given: Arguments) -> None:
     checks.check_quantize(w, given.get("group_size", 0))
 
 
-# For each call: what serves it, what checks it, and the keywords that those two understand.
 _DEQUANTIZE_KEYS = "q scale group_size output_dtype_code"
-_CALLS: dict[str, tuple[Callable[..., Any], Callable[[Arguments], None], str]] = {
+CALLS: dict[str, Call] = {
     "int8_linear": (
         _int8_linear,
         _check_linear,
@@ -125,76 +115,3 @@ _CALLS: dict[str, tuple[Callable[..., Any], Callable[[Arguments], None], str]] =
     "quantize_int8_rowwise": (_quantize_rows, _check_quantize, "x stochastic_rounding"),
     "quantize_int8_tensorwise": (_quantize_tensor, _check_quantize, "x scale stochastic_rounding"),
 }
-
-
-def _cuda_objection(weight: Tensor, x: Tensor | None) -> str | None:
-    from comfy_kitchen.registry import registry
-
-    # ComfyUI disables comfy-kitchen's own CUDA back end on builds of torch before CUDA 13.
-    rival = next(
-        name
-        for name in registry._priority
-        if name in ("cuda", "triton", "eager") and registry.is_available(name)
-    )
-    if x is not None:
-        family = cuda.family_for(weight, math.prod(x.shape[:-1]))
-    else:
-        family = "weights" if cuda.passed_families(weight.device) else None
-    return (
-        None
-        if family and rival in CUDA_WINS.get(family, ())
-        else f"{family} is not known to beat {rival}"
-    )
-
-
-def _objection(check: Callable[[Arguments], None], known: set[str], given: Arguments) -> str | None:
-    """Why a call is left to the next back end, if it is."""
-    for key, value in given.items():
-        if isinstance(value, Tensor) and not (value.is_cpu or (value.is_cuda and CUDA_WINS)):
-            return f"{key} is on {value.device}"
-        if key not in known and (isinstance(value, Tensor) or value):
-            return f"{key} is not supported"
-    try:
-        check(given)
-    except (RuntimeError, KeyError) as error:
-        return str(error)
-    weight = next(given[key] for key in ("weight", "q", "x") if key in given)
-    x = given["x"] if "weight_scale" in given else None
-    return _cuda_objection(weight, x) if weight.is_cuda else None
-
-
-def serves_kitchen() -> bool:
-    registry = getattr(sys.modules.get("comfy_kitchen.registry"), "registry", None)
-    return registry is not None and registry.is_available(NAME)
-
-
-def register_kitchen_backend(enabled: bool = True) -> bool:
-    """Puts our kernels first in comfy-kitchen's list, or with `enabled=False` turns them off.
-
-    Returns whether they now serve. They do not without the native library.
-    """
-    from comfy_kitchen.constraints import FunctionConstraints, ValidationResult
-    from comfy_kitchen.registry import registry
-
-    if not enabled or cpu_backend() == "torch":
-        registry.disable(NAME)
-        return False
-
-    def constraints(check: Callable[[Arguments], None], keywords: str) -> Any:
-        known = set(keywords.split())
-
-        def rule(given: Arguments) -> Any:
-            why = _objection(check, known, given)
-            return ValidationResult.fail(NAME, why) if why else ValidationResult.ok()
-
-        return FunctionConstraints(call_rules=(rule,))
-
-    registry.register(
-        NAME,
-        SimpleNamespace(**{name: serve for name, (serve, *_) in _CALLS.items()}),
-        {name: constraints(check, keywords) for name, (_, check, keywords) in _CALLS.items()},
-    )
-    registry.enable(NAME)
-    # The order differs between releases and platforms, and has no public reader.
-    registry.set_priority([NAME, *(name for name in registry._priority if name != NAME)])
-    return True

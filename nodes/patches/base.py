@@ -1,0 +1,67 @@
+"""What all patches share: the stock method, and a first check against it."""
+
+import logging
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ...python.comfy_int8.ops.checks import FLOAT_DTYPES
+
+logger = logging.getLogger("comfy_int8")
+INT8_AGREEMENT = 0.1  # INT8 errs by a few hundredths at most, and a misread layer by far more
+
+
+class Patch:
+    method = "forward"
+
+    def __init__(self, module: nn.Module) -> None:
+        self.module: Any = module
+
+    def stock(self, *args: Any, **kwargs: Any) -> Any:
+        return getattr(type(self.module), self.method)(self.module, *args, **kwargs)
+
+
+def is_plain(x: object) -> bool:
+    """Whether our CPU kernels can take this input, and no gradient is wanted."""
+    return type(x) is Tensor and x.is_cpu and x.dtype in FLOAT_DTYPES and not x.requires_grad
+
+
+def is_close(ours: Tensor, stock: Tensor, tolerance: float) -> bool:
+    if (ours.shape, ours.dtype) != (stock.shape, stock.dtype):
+        return False
+    return bool((ours.float() - stock).norm() <= tolerance * stock.float().norm())
+
+
+def probe(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
+    """Random values that leave the workflow's own random numbers alone."""
+    return torch.randn(shape, generator=torch.Generator().manual_seed(0), device="cpu").to(dtype)
+
+
+class Trials:
+    """Remembers which kinds of patch have agreed with stock ComfyUI."""
+
+    def __init__(self) -> None:
+        self._passed: dict[Hashable, bool] = {}
+
+    def passes(self, kind: Hashable, module: nn.Module, agrees: Callable[[], bool]) -> bool:
+        if kind not in self._passed:
+            try:
+                self._passed[kind] = agrees()
+            except (
+                AttributeError,
+                IndexError,
+                KeyError,
+                RuntimeError,
+                TypeError,
+                ValueError,
+            ) as error:
+                logger.debug("comfy-int8: a trial failed", exc_info=error)
+                self._passed[kind] = False
+            if not self._passed[kind]:
+                logger.warning(
+                    "comfy-int8: this ComfyUI's %s does not work as expected, so it is left as it is",
+                    type(module).__name__,
+                )
+        return self._passed[kind]

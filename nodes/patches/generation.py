@@ -1,0 +1,190 @@
+"""Each generated token of a Llama, Qwen or Gemma goes through our own transformer layers.
+
+ComfyUI's layers make about fifty small calls each. Ours take the same weights and the same cache,
+so the prompt, and any call that we do not know, can still go through ComfyUI's.
+"""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ...python.comfy_int8.checkpoint import (
+    Checkpoint,
+    Entry,
+    Int8Layer,
+    StoredTensor,
+    TensorWiseINT8Layout,
+)
+from ...python.comfy_int8.models.transformer import (
+    UNLIMITED,
+    Attention,
+    Cache,
+    GatedLayer,
+    GatedTransformer,
+    GemmaLayer,
+    Sizes,
+    Transformer,
+)
+from ...python.comfy_int8.models.weights import Weights
+from .base import INT8_AGREEMENT, Patch, Trials, is_close, is_plain
+from .linear import LinearPatch, is_linear
+
+_GEMMA_NORMS = ("input", "post_attention", "pre_feedforward", "post_feedforward")
+_ATTRIBUTE = "int8_generation"  # of the first layer's keys, which are all that ComfyUI hands back
+_KNOWN_ARGUMENTS = {"embeds", "past_key_values", "position_ids", "input_ids"}
+
+
+def is_llama(module: nn.Module) -> bool:
+    return (type(module).__module__, type(module).__name__) == (
+        "comfy.text_encoders.llama",
+        "Llama2_",
+    )
+
+
+def _entries(layer: nn.Module) -> dict[str, Entry]:
+    """A layer's tensors as they are now, with LoRAs applied. Raises if another node has a hand in it."""
+    entries: dict[str, Entry] = {}
+    for name, module in layer.named_modules():
+        forward = vars(module).get("forward")
+        is_stock = forward is None or getattr(forward, "__func__", None) is type(module).forward
+        if (
+            module._forward_hooks
+            or module._forward_pre_hooks
+            or not (is_stock or isinstance(forward, Patch))
+        ):
+            raise ValueError(f"{name} is patched")
+        own = dict(module.named_parameters(recurse=False))
+        if is_linear(module):
+            matrix = forward.matrix() if isinstance(forward, LinearPatch) else None
+            if matrix is None or matrix.scale is None:
+                raise ValueError(f"{name} is not INT8")
+            own = {"bias": forward.weight.bias()}
+            scale = matrix.scale.reshape(-1, 1)
+            entries[f"{name}.weight"] = Int8Layer(
+                TensorWiseINT8Layout(matrix.rotation),
+                matrix.values.shape,
+                scale.shape,
+                lambda operands=(matrix.values, scale): operands,
+            )
+        entries |= {f"{name}.{key}": StoredTensor.of(t) for key, t in own.items() if t is not None}
+    return entries
+
+
+def _our_layer(layer: Any, config: Any) -> GatedLayer | GemmaLayer:
+    entries = _entries(layer)
+    weights = Weights(Checkpoint(Path(type(layer).__name__), entries))
+    is_gemma = config.transformer_type in ("gemma2", "gemma3")
+    has_norms = layer.self_attn.q_norm is not None
+    expected = 7 + (4 if is_gemma else 2) + 2 * has_norms + 3 * config.qkv_bias
+    style = ("gelu_pytorch_tanh", True) if is_gemma else ("silu", False)
+    if len(entries) != expected or (config.mlp_activation, config.rms_norm_add) != style:
+        raise ValueError("the layer is of another kind")
+    sizes = Sizes(
+        config.num_hidden_layers,
+        config.hidden_size,
+        config.intermediate_size,
+        config.num_attention_heads,
+        config.num_key_value_heads,
+        config.head_dim,
+        config.rms_norm_eps,
+    )
+    attention = Attention(
+        weights / "self_attn",
+        sizes,
+        torch.empty(0),  # ComfyUI gives the angles
+        ((_window(layer) or UNLIMITED) - 1, 0),
+        norm_offset=float(is_gemma) if has_norms else None,
+        qkv_bias=config.qkv_bias,
+    )
+    return (
+        GemmaLayer(weights, attention, _GEMMA_NORMS) if is_gemma else GatedLayer(weights, attention)
+    )
+
+
+def _window(layer: Any) -> int:
+    """How many positions a layer sees, or 0 for all. Layers with a window have a RoPE of their own."""
+    return layer.sliding_attention if getattr(layer, "transformer_type", None) == "gemma3" else 0
+
+
+class Generation:
+    """Our layers and their cache, for the making of one text."""
+
+    def __init__(self, model: Any, batch: int, capacity: int) -> None:
+        layers: list[Any] = [_our_layer(layer, model.config) for layer in model.layers]
+        self.transformer = (GatedTransformer if isinstance(layers[0], GatedLayer) else Transformer)(
+            layers
+        )
+        sizes = self.transformer.sizes
+        self.ropes = [torch.empty(capacity, sizes.head_dim) for _ in range(2)]
+        self.cache = Cache(
+            torch.empty(sizes.layers, batch, 2, sizes.kv_heads, capacity, sizes.head_dim),
+            [self.ropes[bool(_window(layer))] for layer in model.layers],
+        )
+
+    def step(self, model: Any, x: Tensor, index: int, position: Tensor | None) -> Tensor:
+        angles = model.compute_freqs_cis(
+            torch.tensor([[index]]) if position is None else position, x.device
+        )
+        for rope, (cos, sin, _) in zip(
+            self.ropes, angles if isinstance(angles, list) else [angles], strict=False
+        ):
+            torch.cat((cos.flatten()[: sin.numel()], sin.flatten()), out=rope[index])
+        x = self.transformer(x, self.cache, index)
+        return x if model.norm is None else model.norm(x)
+
+
+class CachePatch(Patch):
+    """Lays the cache out as our attention wants it, and hands ComfyUI views of that."""
+
+    method = "init_kv_cache"
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        caches = self.stock(*args, **kwargs)
+        try:
+            keys, _, _ = caches[0]
+            if not is_plain(keys) or keys.dtype != torch.float32:
+                return caches
+            generation = Generation(self.module, keys.shape[0], keys.shape[2])
+        except (AttributeError, TypeError, ValueError):  # the linear layers are still ours
+            return caches
+        views = [(*layer.unbind(1), 0) for layer in generation.cache.layers]
+        if views[0][0].shape != keys.shape:
+            return caches
+        setattr(views[0][0], _ATTRIBUTE, generation)
+        return views
+
+
+class TokenPatch(Patch):
+    def __init__(self, module: nn.Module, trials: Trials) -> None:
+        super().__init__(module)
+        self._trials = trials
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        given = {name: value for name, value in kwargs.items() if value is not None}
+        x, caches, position = map(given.get, ("embeds", "past_key_values", "position_ids"))
+        first = caches[0] if isinstance(caches, list) and caches else None
+        generation = (
+            getattr(first[0], _ATTRIBUTE, None) if isinstance(first, tuple) and first else None
+        )
+        if (
+            generation is None
+            or args != (None,)
+            or not given.keys() <= _KNOWN_ARGUMENTS
+            or not is_plain(x)
+            or (x.dtype, x.shape[1]) != (torch.float32, 1)
+            or (position is not None and position.numel() != 1)
+            or first[2] >= first[0].shape[2]
+        ):
+            return self.stock(*args, **kwargs)
+        index = first[2]
+
+        def agrees() -> bool:
+            stock, _, _ = self.stock(*args, **kwargs | {"embeds": x.clone()})
+            return is_close(generation.step(self.module, x, index, position), stock, INT8_AGREEMENT)
+
+        if not self._trials.passes(self, self.module, agrees):
+            return self.stock(*args, **kwargs)
+        y = generation.step(self.module, x, index, position)
+        return y, None, [(keys, values, index + 1) for keys, values, _ in caches]

@@ -1,0 +1,145 @@
+"""ComfyUI's linear layers on our kernel."""
+
+from dataclasses import fields
+from typing import Any
+
+import comfy.ops
+import torch
+from torch import Tensor, nn
+
+from ...python.comfy_int8.checkpoint import TensorWiseINT8Layout
+from ...python.comfy_int8.models.weights import Matrix
+from ...python.comfy_int8.nn.int8_copy import Int8Copy
+from ...python.comfy_int8.ops.checks import FLOAT_DTYPES
+from .base import INT8_AGREEMENT, Patch, Trials, is_close, is_plain, probe
+
+_INT8_FORMAT = "int8_tensorwise"
+_COPIED_FORMATS = (None, "float8_e4m3fn", "float8_e5m2")
+_KNOWN_TENSORS = {"weight", "bias", "input_scale"}
+_KNOWN_SETTINGS = {
+    "scale",
+    "orig_dtype",
+    "orig_shape",
+    "is_weight",
+    "convrot",
+    "convrot_groupsize",
+    "transposed",
+}
+
+
+def is_linear(module: nn.Module) -> bool:
+    """One of ComfyUI's own, and not a subclass that may compute something else."""
+    return type(module).__module__ == "comfy.ops" and type(module).__name__ == "Linear"
+
+
+def quant_format(module: nn.Module) -> str | None:
+    return getattr(module, "quant_format", None)
+
+
+def is_int8(module: nn.Module) -> bool:
+    return quant_format(module) == _INT8_FORMAT
+
+
+def is_readable(module: Any) -> bool:
+    """Whether we know all that the weight of this linear layer or embedding means."""
+    weight = module.weight
+    if weight is None or weight.dim() != 2 or getattr(module, "_full_precision_mm_config", False):
+        return False
+    tensors = {name for name, _ in (*module.named_parameters(), *module.named_buffers())}
+    if quant_format(module) is None:  # other packs' quantised weights are subclasses of Tensor
+        known = type(weight) in (Tensor, nn.Parameter) and weight.is_floating_point()
+    else:
+        params = weight._params
+        known = (
+            quant_format(module) in (_INT8_FORMAT, *_COPIED_FORMATS)
+            and not getattr(params, "transposed", False)
+            and all(
+                f.name in _KNOWN_SETTINGS or getattr(params, f.name) is f.default
+                for f in fields(params)
+            )
+        )
+    return known and tensors <= _KNOWN_TENSORS
+
+
+class Int8Weight:
+    """A module's weight of the moment as INT8: its own codes if it has them, or else a copy."""
+
+    def __init__(self, module: nn.Module, layout: TensorWiseINT8Layout) -> None:
+        self.module: Any = module
+        self._copy = Int8Copy(layout)
+
+    def current(self) -> Matrix | None:
+        """None if ComfyUI streams the weight, or passes it through a function that may vary."""
+        module = self.module
+        weight, functions = module.weight, module.weight_function
+        stored = getattr(weight, "_qdata", weight)
+        if not stored.is_cpu or "_v" in vars(module):
+            return None
+        if stored.dtype == torch.int8 and not functions:
+            params = weight._params
+            return Matrix(stored, params.scale, params.convrot_groupsize if params.convrot else 0)
+        if not all(getattr(function, "is_lowvram_patch", False) for function in functions):
+            return None
+        try:
+            return Matrix(
+                *self._copy.of(stored, self._as_floats, functions),
+                self._copy.layout.convrot_groupsize,
+            )
+        except ValueError:  # NaN or infinity, which the stock layer passes on in its own way
+            return None
+
+    def _as_floats(self) -> Tensor:
+        weight, functions = self.module.weight, self.module.weight_function
+        if functions:  # an offloaded layer's LoRAs, which change their argument
+            weight = weight.to(torch.float32, copy=True)
+        weight = weight.dequantize() if hasattr(weight, "_qdata") else weight.detach()
+        for function in functions:
+            weight = function(weight)
+        return weight
+
+    def bias(self) -> Tensor | None:
+        bias = self.module.bias
+        if bias is None or (bias.dtype in FLOAT_DTYPES and not self.module.bias_function):
+            return bias
+        bias = bias.to(torch.float32, copy=True)
+        for function in self.module.bias_function:
+            bias = function(bias)
+        return bias
+
+
+def multiply(x: Tensor, matrix: Matrix, bias: Tensor | None = None) -> Tensor:
+    return torch.ops.int8.linear.default(x, matrix.values, matrix.scale, bias, matrix.rotation)
+
+
+class LinearPatch(Patch):
+    def __init__(self, module: nn.Module, layout: TensorWiseINT8Layout, trials: Trials) -> None:
+        super().__init__(module)
+        self.weight = Int8Weight(module, layout)
+        self._trials = trials
+        self._kind = (type(module), quant_format(module), module.bias is None)
+
+    def matrix(self) -> Matrix | None:
+        """The weight, if our kernel may stand in for the layer now."""
+        matrix = self.weight.current()
+        if matrix is None:
+            return None
+
+        def agrees() -> bool:
+            x = probe(2, matrix.values.shape[1], dtype=self._probe_dtype())
+            return is_close(multiply(x, matrix, self.weight.bias()), self.stock(x), INT8_AGREEMENT)
+
+        return matrix if self._trials.passes(self._kind, self.module, agrees) else None
+
+    def _probe_dtype(self) -> torch.dtype:
+        return (
+            torch.float32
+            if self.module.comfy_cast_weights or quant_format(self.module)
+            else self.module.weight.dtype
+        )
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        matrix = self.matrix() if len(args) == 1 and not kwargs and is_plain(args[0]) else None
+        if matrix is None:
+            return self.stock(*args, **kwargs)
+        comfy.ops.run_every_op()
+        return multiply(args[0], matrix, self.weight.bias())
