@@ -53,6 +53,7 @@ def seconds(job: Callable[[], object], budget: float = 20) -> float:
 def write_files(
     folder: str, name: str, maker: str, arguments: list[Any], with_float: bool
 ) -> dict[str, float]:
+    sys.path.append(str(Path(__file__).parents[1] / "python"))
     import random_comfyui
 
     from comfy_int8.checkpoint import Recipe, convert, write_checkpoint
@@ -156,7 +157,7 @@ def sample(file: str, latent: list[int], text: list[int], accelerate: bool) -> d
     return results
 
 
-async def _load_nodes(pack: str) -> None:
+async def load_nodes(pack: str) -> None:
     for extra in ("nodes_textgen.py", "nodes_cond.py"):
         assert await nodes.load_custom_node(
             str(Path("comfy_extras", extra).absolute()), module_parent="comfy_extras"
@@ -167,7 +168,7 @@ async def _load_nodes(pack: str) -> None:
 def main(job: str, folder: str, pack: str, **arguments: Any) -> dict[str, float]:
     if job == "write":
         return write_files(folder, **arguments)
-    asyncio.run(_load_nodes(pack))
+    asyncio.run(load_nodes(pack))
     for kind in ("text_encoders", "diffusion_models"):
         folder_paths.add_model_folder_path(kind, folder)
     with torch.inference_mode():

@@ -21,7 +21,7 @@ Shapes = dict[str, tuple[int, ...]]
 _POOL = torch.randn(1 << 22, generator=torch.Generator().manual_seed(0))
 
 
-def _shapes(make: Callable[[], nn.Module]) -> Shapes:
+def shapes_of(make: Callable[[], nn.Module]) -> Shapes:
     with torch.device("meta"):
         return {name: tuple(tensor.shape) for name, tensor in make().state_dict().items()}
 
@@ -45,14 +45,14 @@ def random_checkpoint(shapes: Shapes) -> Checkpoint:
 
 
 def language_model(kind: str, **changes: Any) -> Shapes:
-    return _shapes(
+    return shapes_of(
         lambda: getattr(llama, kind)(changes, torch.bfloat16, "meta", comfy.ops.manual_cast)
     )
 
 
 def t5_encoder(config: str, **changes: Any) -> Shapes:
     settings = json.loads(Path(t5.__file__).with_name(f"{config}.json").read_bytes()) | changes
-    return _shapes(lambda: t5.T5(settings, torch.bfloat16, "meta", comfy.ops.manual_cast))
+    return shapes_of(lambda: t5.T5(settings, torch.bfloat16, "meta", comfy.ops.manual_cast))
 
 
 def diffusion_model(family: str, telling: Shapes, **changes: Any) -> Shapes:
@@ -61,7 +61,7 @@ def diffusion_model(family: str, telling: Shapes, **changes: Any) -> Shapes:
     settings = comfy.model_detection.detect_unet_config(state, "") | changes
     config = getattr(comfy.supported_models, family)(settings)
     config.set_inference_dtype(torch.bfloat16, None)
-    return _shapes(lambda: config.get_model({}, "", device="meta").diffusion_model)
+    return shapes_of(lambda: config.get_model({}, "", device="meta").diffusion_model)
 
 
 def flux(second: bool, double: int, single: int, width: int = 3072, text_width: int = 0) -> Shapes:

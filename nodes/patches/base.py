@@ -23,6 +23,20 @@ class Patch:
         return getattr(type(self.module), self.method)(self.module, *args, **kwargs)
 
 
+def class_name(module: nn.Module) -> str:
+    """In full. A subclass has another, and may compute something else."""
+    return f"{type(module).__module__}.{type(module).__name__}"
+
+
+def is_untouched(module: nn.Module) -> bool:
+    """Whether calling it now would run only its own `forward`, or our patch for that."""
+    forward = module.forward
+    is_known = (
+        isinstance(forward, Patch) or getattr(forward, "__func__", None) is type(module).forward
+    )
+    return is_known and not (module._forward_hooks or module._forward_pre_hooks)
+
+
 def is_plain(x: object) -> bool:
     """Whether our CPU kernels can take this input, and no gradient is wanted."""
     return type(x) is Tensor and x.is_cpu and x.dtype in FLOAT_DTYPES and not x.requires_grad

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from ...python.comfy_int8.ops.checks import FLOAT_DTYPES
-from .base import Patch, Trials, is_close, is_plain, probe
+from .base import Patch, Trials, class_name, is_close, is_plain, probe
 
 _LEAST_VALUES = 1 << 14  # below which the patch's own Python costs more than it saves
 _AGREEMENT = {torch.float32: 1e-5, torch.float16: 2e-3, torch.bfloat16: 2e-2}
@@ -43,20 +43,16 @@ _FORWARDS: dict[str, Callable[[Any, Tensor], Tensor]] = {
 }
 
 
-def _class_name(module: nn.Module) -> str:
-    return f"{type(module).__module__}.{type(module).__name__}"
-
-
 class ElementwisePatch(Patch):
     @staticmethod
     def fits(module: nn.Module) -> bool:
         return (
-            _class_name(module) in _FORWARDS and len(getattr(module, "normalized_shape", (0,))) == 1
+            class_name(module) in _FORWARDS and len(getattr(module, "normalized_shape", (0,))) == 1
         )
 
     def __init__(self, module: nn.Module, trials: Trials) -> None:
         super().__init__(module)
-        self._forward = _FORWARDS[_class_name(module)]
+        self._forward = _FORWARDS[class_name(module)]
         self._trials = trials
 
     def _serves(self, x: Tensor) -> bool:

@@ -27,9 +27,9 @@ from ...python.comfy_int8.models.transformer import (
     Sizes,
     Transformer,
 )
-from ...python.comfy_int8.models.weights import Weights
-from .base import INT8_AGREEMENT, Patch, Trials, is_close, is_plain
-from .linear import LinearPatch, is_linear
+from ...python.comfy_int8.models.weights import Matrix, Weights
+from .base import INT8_AGREEMENT, Patch, Trials, class_name, is_close, is_plain, is_untouched
+from .linear import is_linear, operands
 
 _GEMMA_NORMS = ("input", "post_attention", "pre_feedforward", "post_feedforward")
 _ATTRIBUTE = "int8_generation"  # of the first layer's keys, which are all that ComfyUI hands back
@@ -37,9 +37,15 @@ _KNOWN_ARGUMENTS = {"embeds", "past_key_values", "position_ids", "input_ids"}
 
 
 def is_llama(module: nn.Module) -> bool:
-    return (type(module).__module__, type(module).__name__) == (
-        "comfy.text_encoders.llama",
-        "Llama2_",
+    return class_name(module) == "comfy.text_encoders.llama.Llama2_"
+
+
+def _entry(matrix: Matrix) -> Entry:
+    if matrix.scale is None:
+        return StoredTensor.of(matrix.values)
+    held = matrix.values, matrix.scale.reshape(-1, 1)
+    return Int8Layer(
+        TensorWiseINT8Layout(matrix.rotation), held[0].shape, held[1].shape, lambda: held
     )
 
 
@@ -47,28 +53,16 @@ def _entries(layer: nn.Module) -> dict[str, Entry]:
     """A layer's tensors as they are now, with LoRAs applied. Raises if another node has a hand in it."""
     entries: dict[str, Entry] = {}
     for name, module in layer.named_modules():
-        forward = vars(module).get("forward")
-        is_stock = forward is None or getattr(forward, "__func__", None) is type(module).forward
-        if (
-            module._forward_hooks
-            or module._forward_pre_hooks
-            or not (is_stock or isinstance(forward, Patch))
-        ):
-            raise ValueError(f"{name} is patched")
-        own = dict(module.named_parameters(recurse=False))
-        if is_linear(module):
-            matrix = forward.matrix() if isinstance(forward, LinearPatch) else None
-            if matrix is None or matrix.scale is None:
-                raise ValueError(f"{name} is not INT8")
-            own = {"bias": forward.weight.bias()}
-            scale = matrix.scale.reshape(-1, 1)
-            entries[f"{name}.weight"] = Int8Layer(
-                TensorWiseINT8Layout(matrix.rotation),
-                matrix.values.shape,
-                scale.shape,
-                lambda operands=(matrix.values, scale): operands,
-            )
-        entries |= {f"{name}.{key}": StoredTensor.of(t) for key, t in own.items() if t is not None}
+        if found := operands(module):
+            entries[f"{name}.weight"] = _entry(found[0])
+            others = {"bias": found[1]}
+        elif is_untouched(module) and not is_linear(module):
+            others = dict(module.named_parameters(recurse=False))
+        else:
+            raise ValueError(f"{name} must run as it is")
+        entries |= {
+            f"{name}.{key}": StoredTensor.of(t) for key, t in others.items() if t is not None
+        }
     return entries
 
 
@@ -113,15 +107,16 @@ class Generation:
 
     def __init__(self, model: Any, batch: int, capacity: int) -> None:
         layers: list[Any] = [_our_layer(layer, model.config) for layer in model.layers]
-        self.transformer = (GatedTransformer if isinstance(layers[0], GatedLayer) else Transformer)(
-            layers
+        stack = (
+            GatedTransformer(layers) if isinstance(layers[0], GatedLayer) else Transformer(layers)
         )
-        sizes = self.transformer.sizes
+        sizes = stack.sizes
         self.ropes = [torch.empty(capacity, sizes.head_dim) for _ in range(2)]
         self.cache = Cache(
             torch.empty(sizes.layers, batch, 2, sizes.kv_heads, capacity, sizes.head_dim),
             [self.ropes[bool(_window(layer))] for layer in model.layers],
         )
+        self._run = stack.bound(self.cache)
 
     def step(self, model: Any, x: Tensor, index: int, position: Tensor | None) -> Tensor:
         angles = model.compute_freqs_cis(
@@ -131,7 +126,7 @@ class Generation:
             self.ropes, angles if isinstance(angles, list) else [angles], strict=False
         ):
             torch.cat((cos.flatten()[: sin.numel()], sin.flatten()), out=rope[index])
-        x = self.transformer(x, self.cache, index)
+        x = self._run(x, torch.full((len(x),), index))
         return x if model.norm is None else model.norm(x)
 
 

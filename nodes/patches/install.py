@@ -12,6 +12,7 @@ from ...python.comfy_int8.ops import cpu_backend
 from . import attention, generation, head, linear
 from .base import Patch, Trials, logger
 from .elementwise import ElementwisePatch
+from .mlp import MlpPatch
 
 _KEY = "comfy_int8"
 
@@ -51,6 +52,8 @@ def _patches(model: nn.Module, recipe: Recipe, with_attention: bool) -> Iterator
             yield name, linear.LinearPatch(module, layouts[name], trials)
         elif ElementwisePatch.fits(module):
             yield name, ElementwisePatch(module, trials)
+        elif MlpPatch.fits(module):
+            yield name, MlpPatch(module, trials)
         elif with_attention and attention.AttentionPatch.fits(module):
             yield name, attention.AttentionPatch(module)
         elif generation.is_llama(module):

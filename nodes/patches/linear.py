@@ -11,7 +11,7 @@ from ...python.comfy_int8.checkpoint import TensorWiseINT8Layout
 from ...python.comfy_int8.models.weights import Matrix
 from ...python.comfy_int8.nn.int8_copy import Int8Copy
 from ...python.comfy_int8.ops.checks import FLOAT_DTYPES
-from .base import INT8_AGREEMENT, Patch, Trials, is_close, is_plain, probe
+from .base import INT8_AGREEMENT, Patch, Trials, class_name, is_close, is_plain, is_untouched, probe
 
 _INT8_FORMAT = "int8_tensorwise"
 _COPIED_FORMATS = (None, "float8_e4m3fn", "float8_e5m2")
@@ -28,8 +28,7 @@ _KNOWN_SETTINGS = {
 
 
 def is_linear(module: nn.Module) -> bool:
-    """One of ComfyUI's own, and not a subclass that may compute something else."""
-    return type(module).__module__ == "comfy.ops" and type(module).__name__ == "Linear"
+    return class_name(module) == "comfy.ops.Linear"
 
 
 def quant_format(module: nn.Module) -> str | None:
@@ -125,17 +124,15 @@ class LinearPatch(Patch):
             return None
 
         def agrees() -> bool:
-            x = probe(2, matrix.values.shape[1], dtype=self._probe_dtype())
+            casts = self.module.comfy_cast_weights or quant_format(self.module)
+            x = probe(
+                2,
+                matrix.values.shape[1],
+                dtype=torch.float32 if casts else self.module.weight.dtype,
+            )
             return is_close(multiply(x, matrix, self.weight.bias()), self.stock(x), INT8_AGREEMENT)
 
         return matrix if self._trials.passes(self._kind, self.module, agrees) else None
-
-    def _probe_dtype(self) -> torch.dtype:
-        return (
-            torch.float32
-            if self.module.comfy_cast_weights or quant_format(self.module)
-            else self.module.weight.dtype
-        )
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         matrix = self.matrix() if len(args) == 1 and not kwargs and is_plain(args[0]) else None
@@ -143,3 +140,18 @@ class LinearPatch(Patch):
             return self.stock(*args, **kwargs)
         comfy.ops.run_every_op()
         return multiply(args[0], matrix, self.weight.bias())
+
+
+def operands(module: Any) -> tuple[Matrix, Tensor | None] | None:
+    """The weight and bias with which a fused call may go around a linear layer, if it may."""
+    if not (is_linear(module) and is_untouched(module)):
+        return None
+    if isinstance(module.forward, LinearPatch):
+        matrix = module.forward.matrix()
+        return matrix and (matrix, module.forward.weight.bias())
+    is_float = (
+        is_readable(module) and not quant_format(module) and module.weight.dtype in FLOAT_DTYPES
+    )
+    if is_float and module.weight.is_cpu and not (module.weight_function or module.bias_function):
+        return Matrix(module.weight), module.bias
+    return None

@@ -50,7 +50,7 @@ def stack_calls(stack):
     x, starts = torch.randn(2, 9, stack.sizes.hidden), torch.tensor([0, 0])
     with torch.profiler.profile() as profile:
         y = stack(x)
-    assert_same(y, Transformer.run(stack, x, stack.new_cache(2, 9), starts))
+    assert_same(y, Transformer.bound(stack, stack.new_cache(2, 9))(x, starts))
     return sum(event.name == "int8::_gated_layers" for event in profile.events())
 
 

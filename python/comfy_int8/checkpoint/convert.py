@@ -22,12 +22,21 @@ from .same_s import with_same_s_decoder
 from .writing import Progress, write_checkpoint
 
 
-def quantize_weight(w: Tensor, layout: TensorWiseINT8Layout) -> tuple[Tensor, Tensor]:
-    """Codes and scales for a weight of any floating-point dtype."""
-    codes, scale = torch.ops.int8.quantize(
-        w if w.dtype in FLOAT_DTYPES else w.bfloat16() if w.itemsize == 1 else w.float(),
-        layout.convrot_groupsize,
-        scale_groupsize=layout.scale_groupsize,
+def quantize_weight(
+    w: Tensor, layout: TensorWiseINT8Layout, dither: bool = False
+) -> tuple[Tensor, Tensor]:
+    """Codes and scales for a weight of any floating-point dtype.
+
+    `dither` rounds at random, on the native CPU kernels. It is for a weight that was INT8 before a
+    small change, which rounding to the nearest code would undo.
+    """
+    if w.dtype not in FLOAT_DTYPES:
+        w = w.bfloat16() if w.itemsize == 1 else w.float()
+    rotation, run = layout.convrot_groupsize, layout.scale_groupsize
+    codes, scale = (
+        torch.ops.int8._quantize_stochastic(w, rotation, run, False, 1)
+        if dither
+        else torch.ops.int8.quantize(w, rotation, scale_groupsize=run)
     )
     if not scale.is_meta and not scale.isfinite().all():
         raise ValueError("it holds NaN or infinity")

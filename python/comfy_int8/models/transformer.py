@@ -1,7 +1,7 @@
 """Transformer layers with rotary positions, over a cache of keys and values."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -205,12 +205,17 @@ class Transformer(nn.Module):
         cache = cache or self.new_cache(*x.shape[:2])
         if isinstance(starts, int):
             starts = torch.full((len(x),), starts, device=x.device)
-        return self.run(x, cache, starts)
+        return self.bound(cache)(x, starts)
 
-    def run(self, x: Tensor, cache: Cache, starts: Tensor) -> Tensor:
-        for layer, memory, rope in zip(self.layers, cache.layers, cache.ropes, strict=True):
-            x = layer(x, memory, rope, starts)
-        return x
+    def bound(self, cache: Cache) -> Callable[[Tensor, Tensor], Tensor]:
+        """`forward` over one cache, for as long as no tensor or module of the stack is replaced."""
+
+        def run(x: Tensor, starts: Tensor) -> Tensor:
+            for layer, memory, rope in zip(self.layers, cache.layers, cache.ropes, strict=True):
+                x = layer(x, memory, rope, starts)
+            return x
+
+        return run
 
 
 class GatedTransformer(Transformer):
@@ -220,12 +225,11 @@ class GatedTransformer(Transformer):
         super().__init__(layers)
         self._is_native = cpu_backend() != "torch"
 
-    def run(self, x: Tensor, cache: Cache, starts: Tensor) -> Tensor:
-        # They are gathered for each call, since any tensor or module may have been replaced.
-        arguments = self._is_native and x.is_cpu and _stack_arguments(self.layers, cache)
+    def bound(self, cache: Cache) -> Callable[[Tensor, Tensor], Tensor]:
+        arguments = self._is_native and cache.memory.is_cpu and _stack_arguments(self.layers, cache)
         if not arguments:
-            return super().run(x, cache, starts)
-        return torch.ops.int8._gated_layers.default(
+            return super().bound(cache)
+        return lambda x, starts: torch.ops.int8._gated_layers.default(
             x, cache.layers, starts, cache.ropes[0], *arguments
         )
 

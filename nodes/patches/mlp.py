@@ -1,0 +1,68 @@
+"""A text encoder's gated MLP as two calls: the input is quantised once, and the gate takes no pass."""
+
+from typing import Any
+
+import comfy.ops
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ...python.comfy_int8.models.weights import Matrix
+from .base import Patch, Trials, class_name, is_close, is_plain, probe
+from .linear import operands
+
+# The names of the gate, up and down layers, by the full name of the class.
+_LAYERS = {
+    "comfy.text_encoders.llama.MLP": ("gate_proj", "up_proj", "down_proj"),
+    "comfy.text_encoders.t5.T5DenseGatedActDense": ("wi_0", "wi_1", "wo"),
+}
+_AGREEMENT = 0.03  # the stock method runs on the same codes
+
+
+class MlpPatch(Patch):
+    @staticmethod
+    def fits(module: nn.Module) -> bool:
+        layers = _LAYERS.get(class_name(module))
+        return layers is not None and {name for name, _ in module.named_children()} == set(layers)
+
+    def __init__(self, module: nn.Module, trials: Trials) -> None:
+        super().__init__(module)
+        self._layers = _LAYERS[class_name(module)]
+        self._activation = (
+            "swiglu" if getattr(module, "activation", None) is F.silu else "geglu_tanh"
+        )
+        self._trials = trials
+
+    def _matrices(self) -> list[Matrix] | None:
+        found = [operands(getattr(self.module, name)) for name in self._layers]
+        matrices = [
+            pair[0] for pair in found if pair and pair[0].scale is not None and pair[1] is None
+        ]
+        return (
+            matrices
+            if len(matrices) == 3 and matrices[0].rotation == matrices[1].rotation
+            else None
+        )
+
+    def _fused(self, x: Tensor, gate: Matrix, up: Matrix, down: Matrix) -> Tensor:
+        int8 = torch.ops.int8
+        pair = int8.multi_linear.default(
+            x, [gate.values, up.values], [gate.scale, up.scale], None, up.rotation
+        )
+        return int8.linear.default(
+            pair, down.values, down.scale, None, down.rotation, input_act=self._activation
+        )
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        matrices = self._matrices() if len(args) == 1 and not kwargs and is_plain(args[0]) else None
+
+        def agrees() -> bool:
+            x = probe(2, args[0].shape[-1], dtype=args[0].dtype)
+            return is_close(self._fused(x, *matrices or ()), self.stock(x), _AGREEMENT)
+
+        if not matrices or not self._trials.passes(
+            (type(self.module), self._activation), self.module, agrees
+        ):
+            return self.stock(*args, **kwargs)
+        comfy.ops.run_every_op()
+        return self._fused(args[0], *matrices)
