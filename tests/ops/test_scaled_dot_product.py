@@ -1,5 +1,8 @@
 """`torch.ops.int8.attention`, against the formula in float64."""
 
+import importlib
+import shutil
+
 import pytest
 import torch
 from helpers import FLOATS, assert_same, relative_error
@@ -169,3 +172,13 @@ def test_compiled_with_any_length():
     for tokens in 100, 7:
         x = torch.randn(2, tokens, 192)
         assert_same(compiled(x), layer(x))
+
+
+@pytest.mark.parametrize("model", ["t5", "dinov2", "whisper"])
+def test_it_adds_little_to_the_error_of_real_int8_models(model):
+    if model == "whisper" and not shutil.which("espeak-ng"):
+        pytest.skip("espeak-ng is not installed")
+    benchmark = importlib.import_module("attention")
+    alone, together, int8_share = benchmark.errors(getattr(benchmark, model))
+    assert together < 1.5 * alone
+    assert int8_share > 0.5 or comfy_int8.ops.cpu_backend() == "portable"
