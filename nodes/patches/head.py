@@ -7,7 +7,7 @@ import comfy.ops
 from torch import Tensor, nn
 
 from ...python.comfy_int8.checkpoint import TensorWiseINT8Layout
-from .base import Patch, Trials, is_close, is_plain, probe
+from .base import Patch, Trials, is_close, is_plain, is_untouched, probe
 from .linear import Int8Weight, multiply
 
 _HEADS = ("lm_head", "embed_tokens")  # the second serves where the two are tied
@@ -39,10 +39,9 @@ class HeadPatch(Patch):
         self._plain = _plain_class(module)
         # A twin that shares the module's attributes, and has our product just ahead of the plain one.
         ours = type("Int8Head", (self._plain,), {"logits": lambda _, x: self._product(x)})
-        own_first = type(module).logits is not self._plain.logits  # type: ignore[attr-defined]
-        self._twin: Any = (
-            object.__new__(type("Twin", (type(module), ours), {})) if own_first else ours()
-        )
+        own: Any = type(module)
+        bases = (ours,) if own.logits is self._plain.logits else (own, ours)
+        self._twin: Any = object.__new__(type("Twin", bases, {}))
         self._twin.__dict__ = vars(module)
 
     def _is_plain_product(self) -> bool:
@@ -59,7 +58,9 @@ class HeadPatch(Patch):
         return is_close(layers[self._name](x[:, -1:]), self._plain.logits(stand_in, x), 1e-5)
 
     def _product(self, x: Tensor) -> Tensor:
-        matrix = self._weight.current()
+        head = self._weight.module
+        is_known = is_untouched(head) and getattr(head, "bias", None) is None
+        matrix = self._weight.current() if is_known else None
         return self._plain.logits(self.module, x) if matrix is None else multiply(x[:, -1:], matrix)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:

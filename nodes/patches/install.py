@@ -18,7 +18,7 @@ _KEY = "comfy_int8"
 
 
 def is_worthwhile(patcher: Any) -> bool:
-    """A GPU has ComfyUI's own INT8 path, and our fallback and portable kernels lose to float32."""
+    """A GPU has ComfyUI's own INT8 path, and only our SIMD kernels are known to beat float32."""
     return patcher.load_device.type == "cpu" and cpu_backend() not in ("torch", "portable")
 
 

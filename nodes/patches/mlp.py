@@ -1,4 +1,4 @@
-"""A text encoder's gated MLP as two calls: the input is quantised once, and the gate takes no pass."""
+"""A gated MLP as two calls: the input is quantised once, and the gate takes no pass."""
 
 from typing import Any
 
@@ -15,6 +15,7 @@ from .linear import operands
 _LAYERS = {
     "comfy.text_encoders.llama.MLP": ("gate_proj", "up_proj", "down_proj"),
     "comfy.text_encoders.t5.T5DenseGatedActDense": ("wi_0", "wi_1", "wo"),
+    "comfy.ldm.lumina.model.FeedForward": ("w1", "w3", "w2"),
 }
 _AGREEMENT = 0.03  # the stock method runs on the same codes
 
@@ -28,20 +29,18 @@ class MlpPatch(Patch):
     def __init__(self, module: nn.Module, trials: Trials) -> None:
         super().__init__(module)
         self._layers = _LAYERS[class_name(module)]
-        self._activation = (
-            "swiglu" if getattr(module, "activation", None) is F.silu else "geglu_tanh"
-        )
+        function = getattr(module, "activation", getattr(module, "act", F.silu))
+        self._activation = "swiglu" if function is F.silu else "geglu_tanh"
         self._trials = trials
 
-    def _matrices(self) -> list[Matrix] | None:
-        found = [operands(getattr(self.module, name)) for name in self._layers]
-        matrices = [
-            pair[0] for pair in found if pair and pair[0].scale is not None and pair[1] is None
-        ]
+    def _matrices(self, x: Tensor) -> list[Matrix]:
+        """All three, or none if the layers cannot be fused."""
+        if not is_plain(x) or x.dtype == torch.float16:  # for which models clamp the gate
+            return []
+        found = filter(None, (operands(getattr(self.module, name)) for name in self._layers))
+        matrices = [matrix for matrix, bias in found if matrix.scale is not None and bias is None]
         return (
-            matrices
-            if len(matrices) == 3 and matrices[0].rotation == matrices[1].rotation
-            else None
+            matrices if len(matrices) == 3 and matrices[0].rotation == matrices[1].rotation else []
         )
 
     def _fused(self, x: Tensor, gate: Matrix, up: Matrix, down: Matrix) -> Tensor:
@@ -54,15 +53,14 @@ class MlpPatch(Patch):
         )
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        matrices = self._matrices() if len(args) == 1 and not kwargs and is_plain(args[0]) else None
+        matrices = self._matrices(args[0]) if len(args) == 1 and not kwargs else []
 
         def agrees() -> bool:
             x = probe(2, args[0].shape[-1], dtype=args[0].dtype)
-            return is_close(self._fused(x, *matrices or ()), self.stock(x), _AGREEMENT)
+            return is_close(self._fused(x, *matrices), self.stock(x), _AGREEMENT)
 
-        if not matrices or not self._trials.passes(
-            (type(self.module), self._activation), self.module, agrees
-        ):
+        kind = type(self.module), self._activation
+        if not (matrices and self._trials.passes(kind, self.module, agrees)):
             return self.stock(*args, **kwargs)
         comfy.ops.run_every_op()
         return self._fused(args[0], *matrices)

@@ -7,7 +7,9 @@ import pytest
 import random_comfyui
 import torch
 from comfy.ldm.audio import dit, embedders
+from comfy.ldm.lumina import model as lumina
 from comfy.ldm.modules import attention
+from comfy.model_patcher import ModelPatcher
 from comfyui_jobs import run_node
 from harness import FORMS, accelerate, operator_calls, pack_module, random_lora, write_file
 from helpers import assert_same, relative_error
@@ -81,6 +83,17 @@ def test_sampling(tmp_path, kind, form):
     # The audio model asks for attention in full precision.
     assert (calls["int8::attention"] == 0) == (kind == "stable audio")
     assert_same(sample(model, kind), stock)
+
+
+def test_z_images_mlp_is_fused():
+    mlp = lumina.FeedForward(64, 256, 64, None, {"operations": comfy.ops.manual_cast})
+    blocks = torch.nn.Sequential(torch.nn.Sequential(mlp))
+    blocks.load_state_dict({n: torch.randn_like(w) / 8 for n, w in blocks.state_dict().items()})
+    x, cpu = torch.randn(2, 9, 64), torch.device("cpu")
+    stock, fast = blocks(x), accelerate(ModelPatcher(blocks, cpu, cpu))
+    with operator_calls() as calls:
+        assert relative_error(fast.patch_model(cpu)(x), stock) < 0.03
+    assert calls["int8::multi_linear"] > 0
 
 
 def test_attention_can_be_left_alone(tmp_path):
