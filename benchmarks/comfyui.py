@@ -2,7 +2,8 @@
 
     python benchmarks/comfyui.py COMFYUI FOLDER [--python ITS_PYTHON] [--release OLDER_PACK] [NAME ...]
 
-FOLDER keeps the files, which take 20 GB. The diffusion models have about a fifth of their blocks.
+It needs Linux. FOLDER keeps the files, which take 20 GB. The diffusion models have only some of their
+blocks, since the rest would repeat the same work.
 """
 
 import argparse

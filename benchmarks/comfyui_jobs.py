@@ -13,7 +13,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import psutil
 import torch
 
 sys.path.insert(0, str(Path.cwd()))
@@ -50,6 +49,11 @@ def seconds(job: Callable[[], object], budget: float = 20) -> float:
     return statistics.median(times)
 
 
+def _gigabytes(field: str) -> float:
+    status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
+    return int(status[field].split()[0]) * 1024 / 1e9
+
+
 def write_files(
     folder: str, name: str, maker: str, arguments: list[Any], with_float: bool
 ) -> dict[str, float]:
@@ -83,8 +87,9 @@ def _reading_time(clip: Any, pack: str) -> float:
 
 
 def encode(file: str, kind: str, accelerate: bool, generate: bool, pack: str) -> dict[str, float]:
-    before = psutil.Process().memory_info().rss
+    before = _gigabytes("VmRSS")
     clip = run_node("CLIPLoader", clip_name=file, type=kind)
+    Path("/proc/self/clear_refs").write_text("5")  # so the peak leaves out ComfyUI's own loading
     if "t5" in file:
         clip = run_node("T5TokenizerOptions", clip=clip, min_padding=0, min_length=1)
     if accelerate:
@@ -123,7 +128,7 @@ def encode(file: str, kind: str, accelerate: bool, generate: bool, pack: str) ->
         results["a token"] = (write(1 + count) - write(1)) / count
         if accelerate and "int8" in file:
             results["reading"] = _reading_time(clip, pack)
-    results["GB"] = (psutil.Process().memory_info().rss - before) / 1e9
+    results["peak GB"] = _gigabytes("VmHWM") - before
     return results
 
 

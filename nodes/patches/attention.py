@@ -77,7 +77,7 @@ class AttentionPatch(Patch):
 
     @staticmethod
     def fits(module: nn.Module) -> bool:
-        return _takes_attention(module) and not any(map(_takes_attention, module.children()))
+        return _takes_attention(module) and sum(map(_takes_attention, module.modules())) == 1
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         place = _parameters(type(self.module)).index(_ARGUMENT)

@@ -101,3 +101,8 @@ def test_a_file_keeps_float_what_comfyui_would_misread():
     )
     assert list(quantized(file, Recipe()).int8_layers()) == [f"{safe}.weight"]
     assert len(quantized(file, Recipe(include="mlp")).int8_layers()) == 2
+
+
+def test_a_swiglus_gate_is_not_taken_for_a_router():
+    shapes = {"blocks.0.mlp.gate.weight": (8, 256), "blocks.1.mlp.gate.weight": (1024, 256)}
+    assert list(Recipe().choose(shapes, list(shapes))) == ["blocks.1.mlp.gate.weight"]

@@ -175,7 +175,9 @@ def test_the_examples_fit_the_nodes(server, file):
         if saved["type"].startswith("Int8"):
             widgets = []
             for kind, details in (
-                info["input"]["required"][n] for n in info["input_order"]["required"]
+                info["input"][group][name]
+                for group in ("required", "optional")
+                for name in info["input_order"].get(group, ())
             ):
                 types = {
                     "INT": int,

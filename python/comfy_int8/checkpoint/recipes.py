@@ -22,9 +22,11 @@ _NOT_LINEAR = re.compile(
 _KEPT_FLOAT = re.compile(
     r"(^|\.)(\w*_head|heads?|\w*classifier|score|cls|pooler|qa_outputs|final_layer|router"
     r"|(?!embeddings_connector)\w*embed\w*)\."
-    r"|^(model\.)?(proj_out|output|output_projection)\.weight$|(mlp|moe)\.gate\.weight$",
+    r"|^(model\.)?(proj_out|output|output_projection)\.weight$",
     re.IGNORECASE,
 )
+# A router too, unless it has more outputs than inputs, as the gate of a SwiGLU has.
+_GATE = re.compile(r"(mlp|moe)\.gate\.weight$")
 # The layers of a LoRA in any spelling, of a GLoRA and of a hypernetwork.
 ADAPTER = re.compile(r"lora\w*[._](up|down|mid|A|B)\.|\.[ab][12]\.weight$|^\d{3,4}\.[01]\.linear")
 _IN_BLOCK = re.compile(r"(^|\.)\d+\..+\.weight$")
@@ -61,6 +63,10 @@ def linear_weights(shapes: Shapes) -> list[str]:
         and not _NOT_LINEAR.search(name)
         and not (transposed and _GPT2_LAYER.search(name))
     ]
+
+
+def _is_kept_float(name: str, n: int, k: int) -> bool:
+    return bool(_KEPT_FLOAT.search(name) or ADAPTER.search(name) or (n <= k and _GATE.search(name)))
 
 
 def _matches(name: str, patterns: Sequence[str]) -> bool:
@@ -109,7 +115,7 @@ class Recipe:
                 return [name for name in linear if layers.search(name)]
         # Outside a model's numbered blocks, a name says too little of what a matrix is.
         has_blocks = any(_IN_BLOCK.search(name) and len(s) == 2 for name, s in shapes.items())
-        inner = [name for name in linear if not (_KEPT_FLOAT.search(name) or ADAPTER.search(name))]
+        inner = [name for name in linear if not _is_kept_float(name, *shapes[name])]
         outer = same_s.OUTER_LAYERS if same_s.SIGNATURE in shapes else ()
         return [name for name in inner if _IN_BLOCK.search(name) or not has_blocks or name in outer]
 
