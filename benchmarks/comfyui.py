@@ -31,7 +31,9 @@ MODELS: dict[str, tuple[str, list[Any], str, dict[str, Any]]] = {
         "encode",
         {"kind": "omnigen2", "generate": False},
     ),
+    "gemma3-4b": ("language_model", ["Gemma3_4B"], "encode", {"kind": "lumina2", "generate": True}),
     "t5-xxl": ("t5_encoder", ["t5_config_xxl"], "encode", {"kind": "ltxv", "generate": False}),
+    "umt5-xxl": ("t5_encoder", ["umt5_config_xxl"], "encode", {"kind": "wan", "generate": False}),
     "klein-4b": (
         "flux",
         [True, 1, 4],

@@ -24,6 +24,7 @@ import nodes  # noqa: E402
 
 _PRODUCTS = (
     "int8::linear",
+    "int8::multi_linear",
     "int8::attention",
     "aten::linear",
     "aten::scaled_dot_product_attention",
@@ -62,7 +63,8 @@ def write_files(
 
     from comfy_int8.checkpoint import Recipe, convert, write_checkpoint
 
-    source = random_comfyui.random_checkpoint(getattr(random_comfyui, maker)(*arguments))
+    shapes = getattr(random_comfyui, maker)(*arguments)
+    source = random_comfyui.random_checkpoint(shapes, name.startswith(("umt5", "gemma")))
     if not (path := Path(folder, f"{name}-int8.safetensors")).exists():
         convert(source, path, Recipe())
     if with_float and not (path := Path(folder, f"{name}-float.safetensors")).exists():

@@ -37,10 +37,16 @@ def _values(name: str, shape: tuple[int, ...]) -> Tensor:
     return pool.bfloat16().repeat(-(-count // max(len(pool), 1)))[:count].view(shape)
 
 
-def random_checkpoint(shapes: Shapes) -> Checkpoint:
+def random_checkpoint(shapes: Shapes, with_tokenizer: bool = False) -> Checkpoint:
+    """The files of UMT5 and Gemma hold their tokenizer. Any SentencePiece model will do for it."""
     entries = {
         n: StoredTensor(torch.bfloat16, s, partial(_values, n, s)) for n, s in shapes.items()
     }
+    if with_tokenizer:
+        data = (Path(t5.__file__).parent / "t5_pile_tokenizer/tokenizer.model").read_bytes()
+        entries["spiece_model"] = StoredTensor.of(
+            torch.frombuffer(bytearray(data), dtype=torch.uint8)
+        )
     return Checkpoint(Path("random"), entries)
 
 

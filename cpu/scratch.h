@@ -40,6 +40,8 @@ class Scratch {
 
  private:
   struct alignas(64) Line {
+    // NOLINTNEXTLINE(modernize-use-equals-default): that would have one thread zero every page
+    Line() {}
     char bytes[64];
   };
   using Buffers = std::vector<std::vector<Line>>;

@@ -9,7 +9,7 @@ from torch import nn
 
 from ...python.comfy_int8.checkpoint import Recipe, TensorWiseINT8Layout
 from ...python.comfy_int8.ops import cpu_backend
-from . import attention, generation, head, linear
+from . import attention, generation, head, linear, t5
 from .base import Patch, Trials, logger
 from .elementwise import ElementwisePatch
 from .mlp import MlpPatch
@@ -54,6 +54,9 @@ def _patches(model: nn.Module, recipe: Recipe, with_attention: bool) -> Iterator
             yield name, ElementwisePatch(module, trials)
         elif MlpPatch.fits(module):
             yield name, MlpPatch(module, trials)
+        elif with_attention and t5.is_t5_attention(module):
+            yield name, t5.BiasPatch(module, trials)
+            yield name, t5.MaskPatch(module, trials)
         elif with_attention and attention.AttentionPatch.fits(module):
             yield name, attention.AttentionPatch(module)
         elif generation.is_llama(module):

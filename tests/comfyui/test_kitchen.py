@@ -122,8 +122,9 @@ def float_call(name, dtype, heads_first):
 @pytest.mark.parametrize("name", floats.CALLS)
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("heads_first", [False, True])
-def test_rope_and_norms_give_kitchens_own_result(name, dtype, heads_first):
+def test_rope_and_norms_give_kitchens_own_result(monkeypatch, name, dtype, heads_first):
     arguments = float_call(name, dtype, heads_first)
+    monkeypatch.setattr(floats, "LEAST_VALUES", 0)
     results, ours = served(lambda: tree_leaves(getattr(comfy_kitchen, name)(*arguments)))
     assert ours
     register_kitchen_backend(False)
@@ -144,11 +145,12 @@ def test_rope_and_norms_give_kitchens_own_result(name, dtype, heads_first):
         {"freqs_cis": torch.zeros(1, 1, 5, 1, 2, 2)},
         {"k_scale": torch.ones(2, 16)},
         {"k": torch.zeros(1, 2, 6, 16)},
+        {"q": torch.zeros(1, 2, 5, 16), "k": torch.zeros(1, 2, 5, 16)},  # too small
     ],
 )
 def test_declines_the_ropes_that_it_cannot_serve(change):
     def accepts(**more):
-        q, freqs = torch.zeros(1, 2, 5, 16), torch.zeros(1, 1, 5, 8, 2, 2)
+        q, freqs = torch.zeros(1, 2000, 5, 16), torch.zeros(1, 1, 5, 8, 2, 2)
         call = {"q": q, "k": q, "freqs_cis": freqs, "q_scale": torch.ones(16), **more}
         return registry.validate_backend_for_call("comfy_int8", "rms_rope_split_half", call).success
 

@@ -9,6 +9,7 @@ from torch import Tensor
 from ..ops import checks
 from .calls import Arguments, Call
 
+LEAST_VALUES = 1 << 17  # below which comfy-kitchen's own code is faster, as measured on Zen 3
 _ROTATED = ("xq", "xk", "q", "k", "x")
 
 
@@ -57,6 +58,8 @@ def _norm_weight(given: Arguments, name: str) -> Tensor | None:
 
 
 def _check_floats(given: Arguments) -> None:
+    if sum(given[name].numel() for name in _ROTATED if name in given) < LEAST_VALUES:
+        raise RuntimeError("the input is too small to gain")
     for name, value in given.items():
         if isinstance(value, Tensor) and not (value.is_cpu and value.dtype in checks.FLOAT_DTYPES):
             raise RuntimeError(f"{name} is {value.dtype} on {value.device}")

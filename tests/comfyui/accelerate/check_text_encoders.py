@@ -23,6 +23,14 @@ from transformers import AutoTokenizer
 SMALL = {"vocab_size": 500, "hidden_size": 256, "intermediate_size": 512, "num_hidden_layers": 4}
 SMALL |= {"num_attention_heads": 4, "num_key_value_heads": 2, "stop_tokens": []}
 T5 = json.loads(Path(t5.__file__).with_name("t5_config_xxl.json").read_bytes())
+SMALL_T5 = {
+    "vocab_size": 500,
+    "d_model": 256,
+    "d_ff": 512,
+    "num_layers": 2,
+    "num_heads": 4,
+    "d_kv": 16,
+}
 
 
 def language_model(
@@ -63,7 +71,8 @@ KINDS = {
         final_logit_softcapping=1.0,
     ),
     "qwen3.5": language_model(qwen35.Qwen35Config, qwen35.Qwen35Transformer, (qwen35.Qwen35,)),
-    "t5": t5_model(vocab_size=500, d_model=256, d_ff=512, num_layers=2, num_heads=4, d_kv=16),
+    "t5": t5_model(**SMALL_T5),
+    "umt5": t5_model(**SMALL_T5, model_type="umt5"),
 }
 OWN_LAYERS = list(KINDS)[:6]
 
@@ -147,7 +156,7 @@ def test_encoding(tmp_path, kind, form):
 
 
 @pytest.mark.parametrize("form", FORMS[:3])
-@pytest.mark.parametrize("kind", list(KINDS)[:-1])
+@pytest.mark.parametrize("kind", list(KINDS)[:-2])
 def test_generating(tmp_path, kind, form):
     clip = small(tmp_path, kind, form)
     stock, fast = generate(clip), accelerate(clip)
@@ -168,6 +177,13 @@ def test_our_layers_compute_what_comfyuis_do(tmp_path, kind):
     with operator_calls() as calls:
         assert relative_error(generate(fast), stock) < 1e-4
     assert calls["int8::_gated_layers"] + calls["int8::_attention"] >= 15
+
+
+@pytest.mark.parametrize("kind", ["t5", "umt5"])
+def test_t5s_bias_and_padding_are_exact(tmp_path, kind):
+    """With every layer left float, and too few tokens for INT8 attention."""
+    clip = small(tmp_path, kind, "float")
+    assert relative_error(encode(accelerate(clip, exclude="encoder"), 40), encode(clip, 40)) < 1e-5
 
 
 def test_layers_that_the_file_or_the_user_keeps_float(tmp_path):
