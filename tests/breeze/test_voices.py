@@ -27,6 +27,14 @@ def tone(rate, seconds=1):
     return 0.5 * torch.sin(2 * torch.pi * 220 * time) * torch.sin(torch.pi * time / seconds)
 
 
+def test_a_title_that_is_not_utf8_does_no_harm(tmp_path):
+    with soundfile.SoundFile(path := tmp_path / "a.wav", "w", 8000, 1) as file:
+        file.title = "Cafe"
+        file.write(tone(8000).numpy())
+    path.write_bytes(path.read_bytes().replace(b"Cafe", "Café".encode("latin-1")))
+    assert relative_error(read_clip(path)[0][0], tone(8000)) < 1e-3
+
+
 @pytest.mark.parametrize("suffix", ["wav", "FLAC", "mp3", "ogg"])
 @pytest.mark.parametrize(("rate", "channels"), [(8000, 1), (24000, 2), (44100, 2), (48000, 1)])
 def test_any_common_file_gives_the_same_clip(tmp_path, suffix, rate, channels):

@@ -41,7 +41,10 @@ def _blocks(data: BinaryIO) -> Generator[tuple[Any, int], None, None]:
 
     # Playlists and their kin would make the library open other files, or addresses.
     options = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "none"}
-    with av.open(data, "r", options=options, metadata_errors="replace") as file:
+    # Before release 19, which dropped this setting, PyAV refuses a tag that is not UTF-8.
+    is_strict = int(av.__version__.partition(".")[0]) < 19
+    lenient: dict[str, Any] = {"metadata_errors": "replace"} if is_strict else {}
+    with av.open(data, "r", options=options, **lenient) as file:
         if file.format.name == "ogg":
             data.seek(0)
             yield from _ogg_blocks(data)
