@@ -8,7 +8,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import matplotlib.cbook
 import matplotlib.image
 import torch
 import torch.nn.functional as F
@@ -61,8 +60,8 @@ def t5() -> tuple[nn.Module, Tensor]:
 
 
 def dinov2() -> tuple[nn.Module, Tensor]:
-    with matplotlib.cbook.get_sample_data("grace_hopper.jpg") as file:
-        photograph = torch.tensor(matplotlib.image.imread(file)).permute(2, 0, 1)[None] / 255
+    path = Path(matplotlib.get_data_path(), "sample_data/grace_hopper.jpg")
+    photograph = torch.tensor(matplotlib.image.imread(path)).permute(2, 0, 1)[None] / 255
     pixels = (F.interpolate(photograph, (336, 336), mode="area") - 0.45) / 0.225
     return transformers.AutoModel.from_pretrained("facebook/dinov2-small"), pixels
 
@@ -92,7 +91,10 @@ def main() -> None:
     for batch, heads, queries, keys, size, is_causal in SHAPES:
         # With heads inside tokens, as a projection leaves them.
         qkv = [torch.randn(batch, n, heads, size).transpose(1, 2) for n in (queries, keys, keys)]
-        both = {"ours": torch.ops.int8.attention, "torch": F.scaled_dot_product_attention}
+        both: dict[str, Any] = {
+            "ours": torch.ops.int8.attention,
+            "torch": F.scaled_dot_product_attention,
+        }
         times = race({name: partial(f, *qkv, is_causal=is_causal) for name, f in both.items()}, 2)
         print(
             f"{batch} x {heads} heads of {size}, {queries} x {keys}{', causal' * is_causal}: "

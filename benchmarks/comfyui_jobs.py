@@ -10,6 +10,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +19,7 @@ import torch
 sys.path.insert(0, str(Path.cwd()))
 importlib.import_module("comfy.cli_args").args.cpu = True
 
-import folder_paths  # noqa: E402
-
-import nodes  # noqa: E402
+folder_paths, nodes = map(importlib.import_module, ("folder_paths", "nodes"))
 
 _PRODUCTS = (
     "int8::linear",
@@ -104,7 +103,7 @@ def encode(file: str, kind: str, accelerate: bool, generate: bool, pack: str) ->
     for tokens in (20, 512):
         text = " ".join(["a", *["cat"] * (tokens - template - 1)])
         results[f"{tokens} tokens"] = seconds(
-            lambda text=text: run_node("CLIPTextEncode", clip=clip, text=text)
+            partial(run_node, "CLIPTextEncode", clip=clip, text=text)
         )
     if generate:
         sampling = {

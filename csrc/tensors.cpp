@@ -44,13 +44,15 @@ std::vector<BasicMatrix<Byte>> matrices_at(Byte* data, const Tensor& tensor, Siz
   const Sizes sizes = tensor.sizes();
   const Sizes strides = tensor.strides();
   // Dimensions count back from the last, and those that the tensor lacks have one entry.
-  const auto size = [&](size_t back) { return back < sizes.size() ? sizes.rbegin()[back] : 1; };
+  const auto size = [&](size_t back) {
+    return back < sizes.size() ? sizes[sizes.size() - 1 - back] : 1;
+  };
   const auto step = [&](size_t back) {
-    return size(back) > 1 ? strides.rbegin()[back] * element_bytes(dtype) : 0;
+    return size(back) > 1 ? strides[sizes.size() - 1 - back] * element_bytes(dtype) : 0;
   };
   std::vector<BasicMatrix<Byte>> all = {{data, dtype, step(1)}};
   for (size_t back = 2; back < leading.size() + 2; ++back) {
-    const int64_t count = leading.rbegin()[back - 2];
+    const int64_t count = leading[leading.size() + 1 - back];
     const size_t inner = all.size();
     all.resize(inner * count);
     for (int64_t i = 1; i < count; ++i) {

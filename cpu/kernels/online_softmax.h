@@ -140,17 +140,7 @@ class OnlineSoftmax {
   // join the block to those before it.
   INT8_INLINE void weigh(int64_t key, int64_t count, int64_t lane, const V& top) {
     V total = V::splat(0);
-    V step = V::splat(1);
-    if constexpr (kInt8) {
-      step = encode_weights(kv_.value_scales + key, count, scores_ + lane, top, total);
-    } else {
-      const int64_t width = width_;
-      for (int64_t at = lane; at < count * width; at += width) {
-        const V weight = softmax_weight(V::load(scores_ + at), top);
-        weight.store(scores_ + at);
-        total = total + weight;
-      }
-    }
+    const V step = write_weights(key, count, scores_ + lane, top, total);
     const V before = V::load(largest_ + lane);
     const V largest = max(before, top);
     const V kept = softmax_weight(before, largest);
@@ -161,8 +151,24 @@ class OnlineSoftmax {
     mul_add(V::load(totals_ + lane), kept, total * gain).store(totals_ + lane);
   }
 
+  // Adds the weights to `total`, and returns what a stored weight of 1 is worth.
+  INT8_INLINE V write_weights(int64_t key, int64_t count, float* scores, const V& top,
+                              V& total) const {
+    if constexpr (kInt8) {
+      return encode_weights(kv_.value_scales + key, count, scores, top, total);
+    } else {
+      const int64_t width = width_;
+      for (int64_t at = 0; at < count * width; at += width) {
+        const V weight = softmax_weight(V::load(scores + at), top);
+        weight.store(scores + at);
+        total = total + weight;
+      }
+      return V::splat(1);
+    }
+  }
+
   // Each weight takes on its value's scale, and each query's largest becomes code 127. Four keys'
-  // codes make a word. Returns what one step of the codes is worth.
+  // codes make a word.
   INT8_INLINE V encode_weights(const float* value_scales, int64_t count, float* scores,
                                const V& top, V& total) const {
     const int64_t width = width_;

@@ -117,12 +117,15 @@ INT8_NOINLINE void product_tile(Strided a, int64_t first, int64_t count, int64_t
     const int64_t row = first + i / Vectors;
     if (row >= first + count) break;
     float* to = out + row * columns + i % Vectors * kLanes;
-    V value = Step::to_floats(acc[i / Vectors][i % Vectors]);
-    if constexpr (kFinish != Finish::kStore) value = value * V::splat(factors.gains[row]);
-    if constexpr (kFinish == Finish::kAccumulate) {
-      value = mul_add(V::load(to), V::splat(factors.kept[row]), value);
+    const V product = Step::to_floats(acc[i / Vectors][i % Vectors]);
+    if constexpr (kFinish == Finish::kStore) {
+      product.store(to);
+    } else if constexpr (kFinish == Finish::kScale) {
+      (product * V::splat(factors.gains[row])).store(to);
+    } else {
+      mul_add(V::load(to), V::splat(factors.kept[row]), product * V::splat(factors.gains[row]))
+          .store(to);
     }
-    value.store(to);
   }
 }
 

@@ -64,12 +64,12 @@ def attention(stock: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor
 
 
 def _takes_attention(module: nn.Module) -> bool:
-    return _ARGUMENT in _parameters(type(module))
+    return _ARGUMENT in _parameters(type(module).forward)
 
 
 @cache
-def _parameters(kind: type[nn.Module]) -> list[str]:
-    return list(inspect.signature(kind.forward).parameters)[1:]
+def _parameters(forward: Callable[..., Any]) -> list[str]:
+    return list(inspect.signature(forward).parameters)[1:]
 
 
 class AttentionPatch(Patch):
@@ -80,7 +80,7 @@ class AttentionPatch(Patch):
         return _takes_attention(module) and sum(map(_takes_attention, module.modules())) == 1
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        place = _parameters(type(self.module)).index(_ARGUMENT)
+        place = _parameters(type(self.module).forward).index(_ARGUMENT)
         if place < len(args):
             args = (*args[:place], partial(attention, args[place]), *args[place + 1 :])
         elif kwargs.get(_ARGUMENT):

@@ -1,8 +1,8 @@
 """What all patches share: the stock method, and a first check against it."""
 
 import logging
-from collections.abc import Callable, Hashable
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeGuard
 
 import torch
 from torch import Tensor, nn
@@ -37,7 +37,7 @@ def is_untouched(module: nn.Module) -> bool:
     return is_known and not (module._forward_hooks or module._forward_pre_hooks)
 
 
-def is_plain(x: object) -> bool:
+def is_plain(x: object) -> TypeGuard[Tensor]:
     """Whether our CPU kernels can take this input, and no gradient is wanted."""
     return type(x) is Tensor and x.is_cpu and x.dtype in FLOAT_DTYPES and not x.requires_grad
 
@@ -57,9 +57,9 @@ class Trials:
     """Remembers which kinds of patch have agreed with stock ComfyUI."""
 
     def __init__(self) -> None:
-        self._passed: dict[Hashable, bool] = {}
+        self._passed: dict[object, bool] = {}
 
-    def passes(self, kind: Hashable, module: nn.Module, agrees: Callable[[], bool]) -> bool:
+    def passes(self, kind: object, module: nn.Module, agrees: Callable[[], bool]) -> bool:
         if kind not in self._passed:
             try:
                 self._passed[kind] = agrees()

@@ -4,6 +4,7 @@ ComfyUI's layers make about fifty small calls each. Ours take the same weights a
 so the prompt, and any call that we do not know, can still go through ComfyUI's.
 """
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -144,11 +145,26 @@ class CachePatch(Patch):
             generation = Generation(self.module, keys.shape[0], keys.shape[2])
         except (AttributeError, TypeError, ValueError):  # the linear layers are still ours
             return caches
-        views = [(*layer.unbind(1), 0) for layer in generation.cache.layers]
+        views = [(layer[:, 0], layer[:, 1], 0) for layer in generation.cache.layers]
         if views[0][0].shape != keys.shape:
             return caches
         setattr(views[0][0], _ATTRIBUTE, generation)
         return views
+
+
+def _generation_for(
+    embeds: Tensor | None = None,
+    past_key_values: Any = None,
+    position_ids: Tensor | None = None,
+    **_: Any,
+) -> Generation | None:
+    """The owner of the cache, if that is ours and the call adds one more token to it."""
+    is_one_token = is_plain(embeds) and (embeds.dtype, embeds.shape[1]) == (torch.float32, 1)
+    match past_key_values:
+        case [(Tensor() as keys, _, index), *_] if is_one_token and index < keys.shape[2]:
+            is_one_place = position_ids is None or position_ids.numel() == 1
+            return getattr(keys, _ATTRIBUTE, None) if is_one_place else None
+    return None
 
 
 class TokenPatch(Patch):
@@ -158,28 +174,21 @@ class TokenPatch(Patch):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         given = {name: value for name, value in kwargs.items() if value is not None}
-        x, caches, position = map(given.get, ("embeds", "past_key_values", "position_ids"))
-        first = caches[0] if isinstance(caches, list) and caches else None
         generation = (
-            getattr(first[0], _ATTRIBUTE, None) if isinstance(first, tuple) and first else None
+            _generation_for(**given)
+            if args == (None,) and given.keys() <= _KNOWN_ARGUMENTS
+            else None
         )
-        if (
-            generation is None
-            or args != (None,)
-            or not given.keys() <= _KNOWN_ARGUMENTS
-            or not is_plain(x)
-            or (x.dtype, x.shape[1]) != (torch.float32, 1)
-            or (position is not None and position.numel() != 1)
-            or first[2] >= first[0].shape[2]
-        ):
+        if generation is None:
             return self.stock(*args, **kwargs)
-        index = first[2]
+        x, caches = given["embeds"], given["past_key_values"]
+        index = caches[0][2]
+        step = partial(generation.step, self.module, x, index, given.get("position_ids"))
 
         def agrees() -> bool:
             stock, _, _ = self.stock(*args, **kwargs | {"embeds": x.clone()})
-            return is_close(generation.step(self.module, x, index, position), stock, INT8_AGREEMENT)
+            return is_close(step(), stock, INT8_AGREEMENT)
 
         if not self._trials.passes(self, self.module, agrees):
             return self.stock(*args, **kwargs)
-        y = generation.step(self.module, x, index, position)
-        return y, None, [(keys, values, index + 1) for keys, values, _ in caches]
+        return step(), None, [(keys, values, index + 1) for keys, values, _ in caches]

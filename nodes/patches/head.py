@@ -41,7 +41,8 @@ class HeadPatch(Patch):
         ours = type("Int8Head", (self._plain,), {"logits": lambda _, x: self._product(x)})
         own: Any = type(module)
         bases = (ours,) if own.logits is self._plain.logits else (own, ours)
-        self._twin: Any = object.__new__(type("Twin", bases, {}))
+        twin: Any = type("Twin", bases, {})
+        self._twin = object.__new__(twin)
         self._twin.__dict__ = vars(module)
 
     def _is_plain_product(self) -> bool:

@@ -148,7 +148,7 @@ def operands(module: Any) -> tuple[Matrix, Tensor | None] | None:
         return None
     if isinstance(module.forward, LinearPatch):
         matrix = module.forward.matrix()
-        return matrix and (matrix, module.forward.weight.bias())
+        return None if matrix is None else (matrix, module.forward.weight.bias())
     is_float = (
         is_readable(module) and not quant_format(module) and module.weight.dtype in FLOAT_DTYPES
     )

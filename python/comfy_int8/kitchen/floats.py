@@ -17,7 +17,7 @@ def _modulate(
     x: Tensor, factors: list[Tensor | None], *prologue: Any, halves: bool = False
 ) -> Tensor:
     """Walks x in the order of its memory, which the result keeps, as comfy-kitchen promises."""
-    order = [*sorted(range(x.dim() - 1), key=lambda i: -x.stride(i)), x.dim() - 1]
+    order = [*sorted(range(x.dim() - 1), key=x.stride().__getitem__, reverse=True), x.dim() - 1]
     factors = [f if f is None else f.expand(x.shape).permute(order) for f in factors]
     y = torch.ops.int8._modulate(x.permute(order), *prologue, *factors, halves)
     return y.permute([order.index(i) for i in range(x.dim())])
