@@ -34,9 +34,8 @@ _TOKENS = 32
 def run_node(name: str, **inputs: Any) -> Any:
     """The node's first output."""
     kind = nodes.NODE_CLASS_MAPPINGS[name]
-    return (kind.execute if hasattr(kind, "execute") else getattr(kind(), kind.FUNCTION))(**inputs)[
-        0
-    ]
+    function = kind.execute if hasattr(kind, "execute") else getattr(kind(), kind.FUNCTION)
+    return function(**inputs)[0]
 
 
 def seconds(job: Callable[[], object], budget: float = 20) -> float:
@@ -81,10 +80,18 @@ def _reading_time(clip: Any, pack: str) -> float:
     limits = importlib.import_module(f"{package.__name__}.python.comfy_int8.bench.limits")
     weights = dict(clip.cond_stage_model.named_parameters())
     head = next(w for name, w in weights.items() if name.endswith("embed_tokens.weight"))
-    tensors = [w._qdata for w in weights.values() if hasattr(w, "_qdata")] + [
-        head[: len(head) // 2]
-    ]
+    tensors = [w._qdata for w in weights.values() if hasattr(w, "_qdata")]
+    tensors.append(head[: len(head) // 2])
     return min(map(seconds, limits.memory_readers(lambda: tensors).values()))
+
+
+def _token_time(clip: Any, count: int) -> float:
+    """Apart from the prompt's."""
+    clip.decode = str  # Gemma's stand-in tokenizer lacks most of its tokens
+    sampling = {"sampling_mode": "on", "temperature": 0.7, "top_k": 64, "top_p": 0.95, "seed": 1}
+    write = partial(run_node, "TextGenerate", clip=clip, prompt="a cat", sampling_mode=sampling)
+    long, short = (seconds(partial(write, max_length=length)) for length in (1 + count, 1))
+    return (long - short) / count
 
 
 def encode(file: str, kind: str, accelerate: bool, generate: bool, pack: str) -> dict[str, float]:
@@ -106,27 +113,7 @@ def encode(file: str, kind: str, accelerate: bool, generate: bool, pack: str) ->
             partial(run_node, "CLIPTextEncode", clip=clip, text=text)
         )
     if generate:
-        sampling = {
-            "sampling_mode": "on",
-            "temperature": 0.7,
-            "top_k": 64,
-            "top_p": 0.95,
-            "seed": 1,
-        }
-
-        def write(length: int) -> float:
-            return seconds(
-                lambda: run_node(
-                    "TextGenerate",
-                    clip=clip,
-                    prompt="a cat",
-                    max_length=length,
-                    sampling_mode=sampling,
-                )
-            )
-
-        count = _TOKENS if accelerate else 2
-        results["a token"] = (write(1 + count) - write(1)) / count
+        results["a token"] = _token_time(clip, _TOKENS if accelerate else 2)
         if accelerate and "int8" in file:
             results["reading"] = _reading_time(clip, pack)
     results["peak GB"] = _gigabytes("VmHWM") - before

@@ -4,7 +4,6 @@ ComfyUI's layers make about fifty small calls each. Ours take the same weights a
 so the prompt, and any call that we do not know, can still go through ComfyUI's.
 """
 
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -59,6 +58,8 @@ def _entries(layer: nn.Module) -> dict[str, Entry]:
             others = {"bias": found[1]}
         elif is_untouched(module) and not is_linear(module):
             others = dict(module.named_parameters(recurse=False))
+            if getattr(module, "add", False):  # ComfyUI adds Gemma's 1 in the weight's own dtype
+                others["weight"] = (module.weight + 1).float() - 1
         else:
             raise ValueError(f"{name} must run as it is")
         entries |= {
@@ -117,18 +118,42 @@ class Generation:
             torch.empty(sizes.layers, batch, 2, sizes.kv_heads, capacity, sizes.head_dim),
             [self.ropes[bool(_window(layer))] for layer in model.layers],
         )
-        self._run = stack.bound(self.cache)
+        self._layers, self._run = layers, stack.bound(self.cache)
 
-    def step(self, model: Any, x: Tensor, index: int, position: Tensor | None) -> Tensor:
-        angles = model.compute_freqs_cis(
-            torch.tensor([[index]]) if position is None else position, x.device
-        )
+    def _start(self, model: Any, x: Tensor, index: int, position: Tensor | None) -> Tensor:
+        """Stores the token's angles, and returns its place in each sequence."""
+        position = torch.tensor([[index]]) if position is None else position
+        angles = model.compute_freqs_cis(position, x.device)
         for rope, (cos, sin, _) in zip(
             self.ropes, angles if isinstance(angles, list) else [angles], strict=False
         ):
             torch.cat((cos.flatten()[: sin.numel()], sin.flatten()), out=rope[index])
-        x = self._run(x, torch.full((len(x),), index))
-        return x if model.norm is None else model.norm(x)
+        return torch.full((len(x),), index)
+
+    def step(self, model: Any, x: Tensor, index: int, position: Tensor | None) -> Tensor:
+        return _final_norm(model, self._run(x, self._start(model, x, index, position)))
+
+    def agrees(
+        self, model: Any, x: Tensor, index: int, position: Tensor | None, states: Tensor
+    ) -> bool:
+        """`states` has ComfyUI's input to each layer, and then its result.
+
+        Each layer starts from ComfyUI's input, since a deep model magnifies harmless roundings.
+        """
+        starts = self._start(model, x, index, position)
+        *inputs, result = states.unbind(1)
+        parts = zip(self._layers, inputs, self.cache.layers, self.cache.ropes, strict=True)
+        *outputs, last = (layer(own, memory, rope, starts) for layer, own, memory, rope in parts)
+        steps = zip(inputs, outputs, inputs[1:], strict=False)
+        return (
+            torch.equal(x, inputs[0])
+            and all(is_close(ours - own, stock - own, INT8_AGREEMENT) for own, ours, stock in steps)
+            and is_close(_final_norm(model, last), result, INT8_AGREEMENT)
+        )
+
+
+def _final_norm(model: Any, x: Tensor) -> Tensor:
+    return x if model.norm is None else model.norm(x)
 
 
 class CachePatch(Patch):
@@ -183,12 +208,13 @@ class TokenPatch(Patch):
             return self.stock(*args, **kwargs)
         x, caches = given["embeds"], given["past_key_values"]
         index = caches[0][2]
-        step = partial(generation.step, self.module, x, index, given.get("position_ids"))
+        token = self.module, x, index, given.get("position_ids")
 
         def agrees() -> bool:
-            stock, _, _ = self.stock(*args, **kwargs | {"embeds": x.clone()})
-            return is_close(step(), stock, INT8_AGREEMENT)
+            every_state = {"intermediate_output": "all", "final_layer_norm_intermediate": False}
+            _, states, _ = self.stock(*args, **kwargs | every_state | {"embeds": x.clone()})
+            return generation.agrees(*token, states)
 
         if not self._trials.passes(self, self.module, agrees):
             return self.stock(*args, **kwargs)
-        return step(), None, [(keys, values, index + 1) for keys, values, _ in caches]
+        return generation.step(*token), None, [(k, v, index + 1) for k, v, _ in caches]

@@ -179,6 +179,14 @@ def test_our_layers_compute_what_comfyuis_do(tmp_path, kind):
     assert calls["int8::_gated_layers"] + calls["int8::_attention"] >= 15
 
 
+def test_a_deep_model_that_magnifies_rounding_keeps_our_layers(tmp_path):
+    model_class = language_model(llama.Gemma3_4B_Config, num_hidden_layers=30)
+    names = shapes_of(lambda: model_class({}, torch.bfloat16, "meta", comfy.ops.manual_cast))
+    with operator_calls() as calls:
+        generate(accelerate(load(model_class, load_file(write_file(tmp_path, names, "int8")))))
+    assert calls["int8::_attention"] >= 15 * 30
+
+
 @pytest.mark.parametrize("kind", ["t5", "umt5"])
 def test_t5s_bias_and_padding_are_exact(tmp_path, kind):
     """With every layer left float, and too few tokens for INT8 attention."""
