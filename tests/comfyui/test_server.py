@@ -6,12 +6,13 @@ import subprocess
 import pytest
 import soundfile
 import torch
-from helpers import ROOT, assert_same
+from helpers import ROOT, assert_same, relative_error
 from hub import stand_in_hub
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from workflows import INT8, SAMPLING, failure, node, speaking, working_nodes
 
 from comfy_int8 import Speaker, Voice
+from comfy_int8.checkpoint import open_checkpoint
 from comfy_int8.models.breeze.download import FOLDER, WEIGHTS
 from comfy_int8.speech.clips import read_clip
 
@@ -75,6 +76,21 @@ def test_the_quantize_node(server, tiny_breeze):
     assert written.read_text() == "the user's own"
     assert "35 INT8 layers" in server.run(quantizing(True))["q"]["text"][0]
     assert_same(load_file(written), load_file(tiny_breeze / INT8))
+
+
+def test_a_float8_text_encoder_is_quantised_by_the_node(server):
+    folder = server.base / "models/text_encoders"
+    folder.mkdir(exist_ok=True)
+    layer, w = "model.layers.0.self_attn.q_proj", torch.randn(64, 64).to(torch.float8_e4m3fn)
+    marks = {"scaled_fp8": w[0, :0].clone(), f"{layer}.scale_weight": torch.tensor(0.5)}
+    save_file({f"{layer}.weight": w, **marks}, folder / "llm.safetensors")
+    options = {"include": "", "exclude": "", "overwrite": False}
+    server.run(
+        {"q": node("Int8QuantizeCheckpoint", checkpoint="text_encoders/llm.safetensors", **options)}
+    )
+    (written,) = open_checkpoint(folder / "llm-int8-convrot.safetensors").entries.values()
+    assert not written.guarded
+    assert relative_error(written.load_as(torch.float32), w.float() / 2) < 0.01
 
 
 def test_without_the_native_library(start_server):
