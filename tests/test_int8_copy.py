@@ -48,6 +48,6 @@ def test_another_tensor_or_other_changes_make_another_copy_and_none_is_kept_aliv
 def test_a_change_to_int8_codes_that_is_less_than_a_step_survives():
     codes, scale = torch.ops.int8.quantize(torch.randn(512, 512), 64)
     w, change = torch.ops.int8.dequantize(codes, scale, 64), torch.randn(512, 512) * 0.002
-    found = torch.ops.int8.dequantize(*Int8Copy(LAYOUT).of(codes, lambda: w + change), 64)
+    found = torch.ops.int8.dequantize(*Int8Copy(LAYOUT).of(codes, lambda: w + change, ["LoRA"]), 64)
     assert relative_error(found, w) < 0.01
     assert ((found - w) * change).sum() / change.square().sum() == pytest.approx(1, abs=0.05)

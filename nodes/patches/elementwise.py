@@ -61,9 +61,10 @@ class ElementwisePatch(Patch):
             return False
         if getattr(module, "weight_function", None) or getattr(module, "bias_function", None):
             return False
-        if not all(
-            t is None or (type(t) is nn.Parameter and t.is_cpu) for t in module._parameters.values()
-        ):
+        parameters = [t for t in module._parameters.values() if t is not None]
+        if not all(type(t) is nn.Parameter and t.is_cpu for t in parameters):
+            return False
+        if torch.is_grad_enabled() and any(t.requires_grad for t in parameters):
             return False
 
         def agrees() -> bool:

@@ -36,7 +36,7 @@ def _layouts(model: nn.Module, recipe: Recipe) -> dict[str, TensorWiseINT8Layout
             return (
                 None
                 if recipe.excludes(f"{name}.weight")
-                else recipe.layout_for(*module.weight.shape) or TensorWiseINT8Layout()
+                else recipe.layout_for(*module.weight.shape)
             )
         # In a quantised file, the layers that are float were left so on purpose.
         was_left_float = hasattr(module, "_full_precision_mm") and not linear.quant_format(module)

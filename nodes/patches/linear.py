@@ -76,7 +76,11 @@ class Int8Weight:
             return None
         if stored.dtype == torch.int8 and not functions:
             params = weight._params
-            return Matrix(stored, params.scale, params.convrot_groupsize if params.convrot else 0)
+            rotation = params.convrot_groupsize if params.convrot else 0
+            # Without a rotation, outliers spoil INT8 activations. So where ComfyUI would keep those
+            # in float, as in text encoders, the layer gets a rotated copy.
+            if rotation or not getattr(module, "_full_precision_mm", True):
+                return Matrix(stored, params.scale, rotation)
         if not all(getattr(function, "is_lowvram_patch", False) for function in functions):
             return None
         try:

@@ -144,6 +144,7 @@ def test_rope_and_norms_give_kitchens_own_result(monkeypatch, name, dtype, heads
         {"freqs_cis": torch.zeros(3, 1, 5, 8, 2, 2)},
         {"freqs_cis": torch.zeros(1, 1, 5, 1, 2, 2)},
         {"k_scale": torch.ones(2, 16)},
+        {"k_scale": torch.ones(16, requires_grad=True)},
         {"k": torch.zeros(1, 2, 6, 16)},
         {"q": torch.zeros(1, 2, 5, 16), "k": torch.zeros(1, 2, 5, 16)},  # too small
     ],

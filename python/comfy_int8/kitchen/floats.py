@@ -63,6 +63,8 @@ def _check_floats(given: Arguments) -> None:
     for name, value in given.items():
         if isinstance(value, Tensor) and not (value.is_cpu and value.dtype in checks.FLOAT_DTYPES):
             raise RuntimeError(f"{name} is {value.dtype} on {value.device}")
+        if isinstance(value, Tensor) and value.requires_grad and torch.is_grad_enabled():
+            raise RuntimeError(f"{name} needs a gradient")
 
 
 def _check_factor(name: str, shape: tuple[int, ...], x: Tensor) -> None:

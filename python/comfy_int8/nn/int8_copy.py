@@ -47,7 +47,8 @@ class Int8Copy:
             and torch.equal(self._sample, sample)
         ):
             self._made = None  # so that the two copies never exist together
-            self._made = quantize_weight(weight(), self.layout, dither=stored.dtype == torch.int8)
+            dither = stored.dtype == torch.int8 and bool(changes)
+            self._made = quantize_weight(weight(), self.layout, dither)
             self._storage = weakref.ref(stored.untyped_storage())
             self._origin, self._sample = origin, sample
         return self._made

@@ -17,8 +17,10 @@ from harness import FORMS, accelerate, operator_calls, pack_module, random_lora,
 from helpers import assert_same, relative_error
 from huggingface_hub import snapshot_download
 from random_comfyui import shapes_of
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from transformers import AutoTokenizer
+
+from comfy_int8.checkpoint import Recipe, convert, open_checkpoint
 
 SMALL = {"vocab_size": 500, "hidden_size": 256, "intermediate_size": 512, "num_hidden_layers": 4}
 SMALL |= {"num_attention_heads": 4, "num_key_value_heads": 2, "stop_tokens": []}
@@ -294,6 +296,9 @@ TEXT = (
 )
 
 
+FLAN_T5 = t5_model(d_model=768, d_ff=2048, num_layers=12, num_heads=12)
+
+
 def pretrained(name):
     folder = snapshot_download(name, allow_patterns=["*.json", "model.safetensors"])
     return load_file(f"{folder}/model.safetensors"), AutoTokenizer.from_pretrained(folder)(
@@ -303,7 +308,7 @@ def pretrained(name):
 
 def test_real_t5():
     state, ids = pretrained("google/flan-t5-base")
-    clip = load(t5_model(d_model=768, d_ff=2048, num_layers=12, num_heads=12), state)
+    clip = load(FLAN_T5, state)
     stock = clip.encode_from_tokens(as_tokens(ids))
     assert relative_error(accelerate(clip).encode_from_tokens(as_tokens(ids)), stock) < 0.03
 
@@ -322,3 +327,21 @@ def test_real_llama():
         logits_of(c, ids[:50], ids[50:]).log_softmax(1) for c in (clip, accelerate(clip))
     )
     assert (stock.exp() * (stock - fast)).sum(1).mean() < 0.03  # the Kullback-Leibler divergence
+
+
+def test_a_real_encoder_whose_int8_file_has_no_rotation(tmp_path):
+    """ComfyUI keeps its activations in float, where outliers do no harm."""
+    state, ids = pretrained("google/flan-t5-base")
+    save_file(
+        {n: t for n, t in state.items() if not n.startswith("decoder")},
+        source := tmp_path / "t5.safetensors",
+    )
+    convert(
+        open_checkpoint(source),
+        path := tmp_path / "int8.safetensors",
+        Recipe(convrot_groupsize=0),
+        guard=False,
+    )
+    clip = load(FLAN_T5, load_file(path))
+    stock = clip.encode_from_tokens(as_tokens(ids))
+    assert relative_error(accelerate(clip).encode_from_tokens(as_tokens(ids)), stock) < 0.03
