@@ -29,7 +29,7 @@ void attend_in_tiles(const Context& context, const ScaledDotProduct& a, int64_t 
   const int64_t groups = a.head_count / a.group;
   const int64_t at_once =
       lesser(groups, round_up(kPreparedFloats / prepared_floats(a) + 1, workers));
-  const int64_t step = tile_queries(a.queries);
+  const int64_t step = even_part(a.queries, kTileQueries, kLanes);
   const int64_t tiles = ceil_div(a.queries, step);
   Scratch scratch;
   const Arrays<float> prepared = scratch.arrays<float>(at_once, prepared_floats(a));

@@ -21,6 +21,11 @@ inline constexpr int kStripes = 4;
 // Room for the packed form's spills, in bytes for each code.
 inline constexpr int64_t kSpillBytes = 2;
 
+// The size of the fewest equal parts, each a multiple of `step`, that stay within about `most`.
+static constexpr int64_t even_part(int64_t total, int64_t most, int64_t step) {
+  return round_up(ceil_div(total, ceil_div(total, greater(most, step))), step);
+}
+
 // The packed form's workspace, for each weight row.
 static constexpr int64_t packed_row_bytes(int64_t k, int64_t groups) {
   return round_up(k, kRowPadding) + (groups > 1 ? round_up(4 * groups, kRowPadding) : 0);
@@ -51,10 +56,6 @@ struct WeightRows {
 inline constexpr int64_t kTileQueries = 64;
 inline constexpr int64_t kBlockKeys = 96;
 
-// The size of the fewest equal tiles of whole vectors.
-static constexpr int64_t tile_queries(int64_t queries) {
-  return round_up(ceil_div(queries, ceil_div(queries, kTileQueries)), kLanes);
-}
 // Rows of floats, each long enough for a head of any part.
 static constexpr int64_t head_row_floats(int64_t head_dim, int64_t value_dim) {
   return round_up(greater(head_dim, value_dim), kRowPadding);

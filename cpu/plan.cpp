@@ -41,11 +41,6 @@ Form choose_form(const Backend& backend, const Shape& shape, int64_t workers) {
   return packing_pays(backend, shape, workers) ? Form::kPacked : Form::kPanel;
 }
 
-// The size of the fewest equal parts, each a multiple of `step`, that stay within about `most`.
-int64_t even_part(int64_t total, int64_t most, int64_t step) {
-  return round_up(ceil_div(total, ceil_div(total, greater(most, step))), step);
-}
-
 }  // namespace
 
 Plan plan_linear(const Backend& backend, const Shape& shape, int64_t threads) {

@@ -59,7 +59,7 @@ void attend_window(const WindowAttention& a, int64_t index, float* buffer) {
 
   const WindowHead<V> source(a, first, head);
   source.gather(2, 0, tokens, values);
-  const int64_t step = tile_queries(tokens);
+  const int64_t step = even_part(tokens, kTileQueries, kLanes);
   for (int64_t pair = 0; pair < a.pairs; ++pair) {
     source.gather(3 * pair + 1, 0, tokens, keys);
     for (int64_t query = 0; query < tokens; query += step) {

@@ -16,8 +16,13 @@ INT8_AGREEMENT = 0.1  # INT8 errs by a few hundredths at most, and a misread lay
 class Patch:
     method = "forward"
 
-    def __init__(self, module: nn.Module) -> None:
+    def __init__(self, module: nn.Module, trials: "Trials") -> None:
         self.module: Any = module
+        self._trials = trials
+
+    def is_trusted(self, kind: object, agrees: Callable[[], bool]) -> bool:
+        """`agrees` runs only for the first patch of its kind in the model."""
+        return self._trials.passes(kind, self.module, agrees)
 
     def stock(self, *args: Any, **kwargs: Any) -> Any:
         return getattr(type(self.module), self.method)(self.module, *args, **kwargs)

@@ -51,9 +51,8 @@ class ElementwisePatch(Patch):
         )
 
     def __init__(self, module: nn.Module, trials: Trials) -> None:
-        super().__init__(module)
+        super().__init__(module, trials)
         self._forward = _FORWARDS[class_name(module)]
-        self._trials = trials
 
     def _serves(self, x: Tensor) -> bool:
         module = self.module
@@ -71,7 +70,7 @@ class ElementwisePatch(Patch):
             rows = probe(2, x.shape[-1], dtype=x.dtype) + 1
             return is_close(self._forward(module, rows), self.stock(rows), _AGREEMENT[x.dtype])
 
-        return self._trials.passes((type(module), x.dtype, x.shape[-1]), module, agrees)
+        return self.is_trusted((type(module), x.dtype, x.shape[-1]), agrees)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if len(args) == 1 and not kwargs and self._serves(args[0]):

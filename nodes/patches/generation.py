@@ -28,7 +28,7 @@ from ...python.comfy_int8.models.transformer import (
     Transformer,
 )
 from ...python.comfy_int8.models.weights import Matrix, Weights
-from .base import INT8_AGREEMENT, Patch, Trials, class_name, is_close, is_plain, is_untouched
+from .base import INT8_AGREEMENT, Patch, class_name, is_close, is_plain, is_untouched
 from .linear import is_linear, operands
 
 _GEMMA_NORMS = ("input", "post_attention", "pre_feedforward", "post_feedforward")
@@ -193,10 +193,6 @@ def _generation_for(
 
 
 class TokenPatch(Patch):
-    def __init__(self, module: nn.Module, trials: Trials) -> None:
-        super().__init__(module)
-        self._trials = trials
-
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         given = {name: value for name, value in kwargs.items() if value is not None}
         generation = (
@@ -215,6 +211,6 @@ class TokenPatch(Patch):
             _, states, _ = self.stock(*args, **kwargs | every_state | {"embeds": x.clone()})
             return generation.agrees(*token, states)
 
-        if not self._trials.passes(self, self.module, agrees):
+        if not self.is_trusted(self, agrees):
             return self.stock(*args, **kwargs)
         return generation.step(*token), None, [(k, v, index + 1) for k, v, _ in caches]

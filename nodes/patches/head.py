@@ -32,10 +32,9 @@ class HeadPatch(Patch):
     def __init__(
         self, module: nn.Module, name: str, layout: TensorWiseINT8Layout, trials: Trials
     ) -> None:
-        super().__init__(module)
+        super().__init__(module, trials)
         self._name = name.removeprefix("model.")
         self._weight = Int8Weight(module.get_submodule(name), layout)
-        self._trials = trials
         self._plain = _plain_class(module)
         # A twin that shares the module's attributes, and has our product just ahead of the plain one.
         ours = type("Int8Head", (self._plain,), {"logits": lambda _, x: self._product(x)})
@@ -66,6 +65,6 @@ class HeadPatch(Patch):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         serves = len(args) == 1 and not kwargs and is_plain(args[0])
-        if serves and self._trials.passes(self, self.module, self._is_plain_product):
+        if serves and self.is_trusted(self, self._is_plain_product):
             return type(self._twin).logits(self._twin, *args)
         return self.stock(*args, **kwargs)

@@ -58,9 +58,9 @@ def _patches(model: nn.Module, recipe: Recipe, with_attention: bool) -> Iterator
             yield name, t5.BiasPatch(module, trials)
             yield name, t5.MaskPatch(module, trials)
         elif with_attention and attention.AttentionPatch.fits(module):
-            yield name, attention.AttentionPatch(module)
+            yield name, attention.AttentionPatch(module, trials)
         elif generation.is_llama(module):
-            yield name, generation.CachePatch(module)
+            yield name, generation.CachePatch(module, trials)
             yield name, generation.TokenPatch(module, trials)
         elif (inner := head.head_name(module)) and not recipe.excludes(f"{name}.{inner}.weight"):
             layer: Any = module.get_submodule(inner)

@@ -116,9 +116,8 @@ def multiply(x: Tensor, matrix: Matrix, bias: Tensor | None = None) -> Tensor:
 
 class LinearPatch(Patch):
     def __init__(self, module: nn.Module, layout: TensorWiseINT8Layout, trials: Trials) -> None:
-        super().__init__(module)
+        super().__init__(module, trials)
         self.weight = Int8Weight(module, layout)
-        self._trials = trials
         self._kind = (type(module), quant_format(module), module.bias is None)
 
     def matrix(self) -> Matrix | None:
@@ -136,7 +135,7 @@ class LinearPatch(Patch):
             )
             return is_close(multiply(x, matrix, self.weight.bias()), self.stock(x), INT8_AGREEMENT)
 
-        return matrix if self._trials.passes(self._kind, self.module, agrees) else None
+        return matrix if self.is_trusted(self._kind, agrees) else None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         matrix = self.matrix() if len(args) == 1 and not kwargs and is_plain(args[0]) else None

@@ -27,11 +27,10 @@ class MlpPatch(Patch):
         return layers is not None and {name for name, _ in module.named_children()} == set(layers)
 
     def __init__(self, module: nn.Module, trials: Trials) -> None:
-        super().__init__(module)
+        super().__init__(module, trials)
         self._layers = _LAYERS[class_name(module)]
         function = getattr(module, "activation", getattr(module, "act", F.silu))
         self._activation = "swiglu" if function is F.silu else "geglu_tanh"
-        self._trials = trials
 
     def _matrices(self, x: Tensor) -> list[Matrix]:
         """All three, or none if the layers cannot be fused."""
@@ -60,7 +59,7 @@ class MlpPatch(Patch):
             return is_close(self._fused(x, *matrices), self.stock(x), _AGREEMENT)
 
         kind = type(self.module), self._activation
-        if not (matrices and self._trials.passes(kind, self.module, agrees)):
+        if not (matrices and self.is_trusted(kind, agrees)):
             return self.stock(*args, **kwargs)
         comfy.ops.run_every_op()
         return self._fused(args[0], *matrices)

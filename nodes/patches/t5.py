@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from .attention import AttentionPatch, attention
-from .base import INT8_AGREEMENT, Patch, Trials, class_name, is_close, is_plain, probe
+from .base import INT8_AGREEMENT, Patch, class_name, is_close, is_plain, probe
 
 
 def is_t5_attention(module: nn.Module) -> bool:
@@ -17,10 +17,6 @@ class BiasPatch(Patch):
     """The bias depends only on the distance, so its first column and first row hold all its values."""
 
     method = "compute_bias"
-
-    def __init__(self, module: nn.Module, trials: Trials) -> None:
-        super().__init__(module)
-        self._trials = trials
 
     def _from_edges(self, queries: int, keys: int, *where: Any) -> Tensor:
         column, row = (
@@ -33,17 +29,13 @@ class BiasPatch(Patch):
         def agrees() -> bool:
             return torch.equal(self._from_edges(40, 50, *args[2:]), self.stock(40, 50, *args[2:]))
 
-        if len(args) == 4 and not kwargs and self._trials.passes(BiasPatch, self.module, agrees):
+        if len(args) == 4 and not kwargs and self.is_trusted(BiasPatch, agrees):
             return self._from_edges(*args)
         return self.stock(*args, **kwargs)
 
 
 class MaskPatch(AttentionPatch):
     """Adds the padding's mask to the bias on our kernel, whose result lies in large pages."""
-
-    def __init__(self, module: nn.Module, trials: Trials) -> None:
-        super().__init__(module)
-        self._trials = trials
 
     def _masked(
         self, x: Tensor, mask: Tensor, past_bias: Tensor | None, optimized_attention: Any
@@ -64,6 +56,6 @@ class MaskPatch(AttentionPatch):
             small = kwargs | {"mask": probe(1, 1, 8, 8) * 4, "past_bias": bias}
             return is_close(self._masked(x, **small)[0], self.stock(x, **small)[0], INT8_AGREEMENT)
 
-        if self._trials.passes(MaskPatch, self.module, agrees):
+        if self.is_trusted(MaskPatch, agrees):
             return self._masked(*args, **kwargs)
         return super().__call__(*args, **kwargs)

@@ -12,7 +12,7 @@ from torch import Tensor
 from ..errors import CheckpointError
 from ..ops.checks import scales_per_row
 from . import float8
-from .entries import Checkpoint, Entry, Int8Layer, StoredTensor, finite_scale
+from .entries import Checkpoint, Entry, Int8Layer, StoredTensor, finite_scale, stored_scale
 from .layout import BLOCKWISE, GROUPWISE, GUARDED, TENSORWISE, TensorWiseINT8Layout, decode_marker
 
 METADATA_KEY = "_quantization_metadata"
@@ -82,9 +82,7 @@ def _int8_layer(
         raise ValueError(f"a group size of its marker {dict(fields)} does not divide K = {k}")
     if (fields.get("out_features", n), fields.get("in_features", k)) != (n, k):
         raise ValueError(f"its marker {dict(fields)} does not fit its shape {[n, k]}")
-    stored = tensors.get(prefix + "weight_scale") or tensors.get(prefix + "scale_weight")
-    if stored is None or not stored.dtype.is_floating_point:
-        raise ValueError(f"it has no floating-point {prefix}weight_scale")
+    stored = stored_scale(tensors, prefix)
     layout, scale_shape = _scale_form(declared, kind, shape, stored.shape)
 
     def load() -> tuple[Tensor, Tensor]:

@@ -75,6 +75,14 @@ class Int8Layer:
 Entry = StoredTensor | Int8Layer
 
 
+def stored_scale(tensors: Mapping[str, StoredTensor], prefix: str) -> StoredTensor:
+    """A quantised layer's scale, under either of its names."""
+    stored = tensors.get(prefix + "weight_scale") or tensors.get(prefix + "scale_weight")
+    if stored is None or not stored.dtype.is_floating_point:
+        raise ValueError(f"it has no floating-point {prefix}weight_scale")
+    return stored
+
+
 def finite_scale(stored: Entry, path: Path, layer: str) -> Tensor:
     scale = stored.load_as(torch.float32)
     if not scale.isfinite().all():

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .entries import Checkpoint, StoredTensor, finite_scale
+from .entries import Checkpoint, StoredTensor, finite_scale, stored_scale
 
 FORMATS = {"float8_e4m3fn": torch.float8_e4m3fn, "float8_e5m2": torch.float8_e5m2}
 # Older files have no markers, but one tensor of this name. Two elements ask for full precision.
@@ -41,9 +41,7 @@ def float8_layer(
         )
     if prefix + "pre_quant_scale" in tensors:
         raise ValueError("it is float8 with a pre_quant_scale, a format that is not read")
-    stored = tensors.get(prefix + "weight_scale") or tensors.get(prefix + "scale_weight")
-    if stored is None or not stored.dtype.is_floating_point:
-        raise ValueError(f"it has no floating-point {prefix}weight_scale")
+    stored = stored_scale(tensors, prefix)
     n, *rest = weight.shape
     if math.prod(stored.shape) != 1 and stored.shape not in ((n,), (n, *[1] * len(rest))):
         raise ValueError(

@@ -26,7 +26,7 @@ _KEPT_FLOAT = re.compile(
     re.IGNORECASE,
 )
 # A router too, unless it has more outputs than inputs, as the gate of a SwiGLU has.
-_GATE = re.compile(r"(mlp|moe)\.gate\.weight$")
+_GATE = re.compile(r"(mlp|moe)\.gate\.weight$", re.IGNORECASE)
 # The layers of a LoRA in any spelling, of a GLoRA and of a hypernetwork.
 ADAPTER = re.compile(r"lora\w*[._](up|down|mid|A|B)\.|\.[ab][12]\.weight$|^\d{3,4}\.[01]\.linear")
 _IN_BLOCK = re.compile(r"(^|\.)\d+\..+\.weight$")
