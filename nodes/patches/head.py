@@ -6,7 +6,6 @@ from typing import Any
 import comfy.ops
 from torch import Tensor, nn
 
-from ...python.comfy_int8.checkpoint import TensorWiseINT8Layout
 from .base import Patch, Trials, is_close, is_plain, is_untouched, probe
 from .linear import Int8Weight, multiply
 
@@ -29,12 +28,10 @@ def head_name(module: Any) -> str | None:
 class HeadPatch(Patch):
     method = "logits"
 
-    def __init__(
-        self, module: nn.Module, name: str, layout: TensorWiseINT8Layout, trials: Trials
-    ) -> None:
+    def __init__(self, module: nn.Module, name: str, weight: Int8Weight, trials: Trials) -> None:
         super().__init__(module, trials)
         self._name = name.removeprefix("model.")
-        self._weight = Int8Weight(module.get_submodule(name), layout)
+        self._weight = weight
         self._plain = _plain_class(module)
         # A twin that shares the module's attributes, and has our product just ahead of the plain one.
         ours = type("Int8Head", (self._plain,), {"logits": lambda _, x: self._product(x)})

@@ -45,11 +45,12 @@ def _layouts(model: nn.Module, recipe: Recipe) -> dict[str, TensorWiseINT8Layout
     return {name: found for name, m in readable.items() if (found := layout(name, m))}
 
 
-def _patches(model: nn.Module, recipe: Recipe, with_attention: bool) -> Iterator[tuple[str, Patch]]:
-    layouts, trials = _layouts(model, recipe), Trials()
-    for name, module in model.named_modules():
+def _patches(patcher: Any, recipe: Recipe, with_attention: bool) -> Iterator[tuple[str, Patch]]:
+    layouts, trials = _layouts(patcher.model, recipe), Trials()
+    for name, module in patcher.model.named_modules():
         if name in layouts:
-            yield name, linear.LinearPatch(module, layouts[name], trials)
+            weight = linear.Int8Weight(patcher, name, layouts[name])
+            yield name, linear.LinearPatch(module, weight, trials)
         elif ElementwisePatch.fits(module):
             yield name, ElementwisePatch(module, trials)
         elif MlpPatch.fits(module):
@@ -65,7 +66,8 @@ def _patches(model: nn.Module, recipe: Recipe, with_attention: bool) -> Iterator
         elif (inner := head.head_name(module)) and not recipe.excludes(f"{name}.{inner}.weight"):
             layer: Any = module.get_submodule(inner)
             if linear.is_readable(layer) and (layout := recipe.layout_for(*layer.weight.shape)):
-                yield name, head.HeadPatch(module, inner, layout, trials)
+                weight = linear.Int8Weight(patcher, f"{name}.{inner}", layout)
+                yield name, head.HeadPatch(module, inner, weight, trials)
 
 
 def _is_free(patcher: Any, name: str, patch: Patch) -> bool:
@@ -91,7 +93,7 @@ def install(patcher: Any, recipe: Recipe, with_attention: bool) -> None:
     }
     patches = {
         f"{name}.{patch.method}": patch
-        for name, patch in _patches(patcher.model, recipe, with_attention)
+        for name, patch in _patches(patcher, recipe, with_attention)
         if _is_free(patcher, name, patch)
     }
     for key, patch in patches.items():

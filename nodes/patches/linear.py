@@ -63,12 +63,18 @@ def is_readable(module: Any) -> bool:
 class Int8Weight:
     """A module's weight of the moment as INT8: its own codes if it has them, or else a copy."""
 
-    def __init__(self, module: nn.Module, layout: TensorWiseINT8Layout) -> None:
-        self.module: Any = module
+    def __init__(self, patcher: Any, name: str, layout: TensorWiseINT8Layout) -> None:
+        self.module: Any = patcher.model.get_submodule(name)
+        # ComfyUI's records of the weights that it has changed, which all clones share.
+        self._key, self._hooked, self._backup = (
+            f"{name}.weight",
+            patcher.hook_backup,
+            patcher.backup,
+        )
         self._copy = Int8Copy(layout)
 
     def current(self) -> Matrix | None:
-        """None if ComfyUI streams the weight, or passes it through a function that may vary."""
+        """None if ComfyUI streams the weight, or may change it in a way that a copy would miss."""
         module = self.module
         weight, functions = module.weight, module.weight_function
         stored = getattr(weight, "_qdata", weight)
@@ -82,6 +88,10 @@ class Int8Weight:
             if rotation or not getattr(module, "_full_precision_mm", True):
                 return Matrix(stored, params.scale, rotation)
         if not all(getattr(function, "is_lowvram_patch", False) for function in functions):
+            return None
+        if self._key in self._hooked or getattr(
+            self._backup.get(self._key), "inplace_update", False
+        ):
             return None
         try:
             return Matrix(
@@ -115,9 +125,9 @@ def multiply(x: Tensor, matrix: Matrix, bias: Tensor | None = None) -> Tensor:
 
 
 class LinearPatch(Patch):
-    def __init__(self, module: nn.Module, layout: TensorWiseINT8Layout, trials: Trials) -> None:
+    def __init__(self, module: nn.Module, weight: Int8Weight, trials: Trials) -> None:
         super().__init__(module, trials)
-        self.weight = Int8Weight(module, layout)
+        self.weight = weight
         self._kind = (type(module), quant_format(module), module.bias is None)
 
     def matrix(self) -> Matrix | None:

@@ -24,8 +24,9 @@ def _sample(weight: Tensor) -> Tensor:
 class Int8Copy:
     """It is made when first asked for, and again whenever its source is no longer the same.
 
-    PyTorch counts no change to `.data`, nor any in inference mode, and ComfyUI applies LoRAs in both
-    ways. So a change in place is found from a sample of the values. The source is not kept alive.
+    PyTorch counts no change to `.data`, nor any in inference mode. So a caller must not ask while it
+    knows of a change in place; a sample of the values is a last guard against the others. The source
+    is not kept alive.
     """
 
     def __init__(self, layout: TensorWiseINT8Layout) -> None:

@@ -179,6 +179,27 @@ def test_a_lora_that_is_hooked_to_one_prompt(tmp_path):
     assert relative_error(sample(accelerate(model), hooks=hooks), stock) < 0.02
 
 
+@pytest.mark.parametrize("is_hooked", [False, True])
+def test_a_change_in_place_to_a_single_value(tmp_path, is_hooked):
+    layer = "single_blocks.0.linear2"
+    change = torch.zeros(KINDS["flux"][0][f"{layer}.weight"])
+    change[1, 2] = 300
+    diff, model = {f"diffusion_model.{layer}.diff": change}, load(tmp_path, "flux", "float")
+
+    def changed(model):
+        if is_hooked:
+            return sample(model, hooks=comfy.hooks.create_hook_lora(diff, 1, 0))
+        model = comfy.sd.load_lora_for_models(model, None, diff, 1, 0)[0]
+        model.weight_inplace_update = True
+        return sample(model)
+
+    fast, stock = accelerate(model), changed(model)
+    plain = sample(fast)
+    assert relative_error(plain, stock) > 0.1
+    assert relative_error(changed(fast), stock) < 0.02
+    assert_same(sample(fast), plain)
+
+
 @pytest.mark.parametrize("form", FORMS[:3])
 @pytest.mark.parametrize("strength", [1.0, 0.005])
 def test_loras_on_an_offloaded_model(tmp_path, form, strength):
