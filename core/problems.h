@@ -27,8 +27,12 @@ struct BasicMatrix {
 using Matrix = BasicMatrix<const char>;
 using MutableMatrix = BasicMatrix<char>;
 
+// How a weight's values are stored. A quantised format's number is its bits for each value.
+enum class Format : uint8_t { kFloat = 0, kInt8 = 8 };
+
 // One [N, K] weight as the checkpoint stores it.
 struct Weight {
+  Format format = Format::kFloat;
   Matrix values;
   Matrix scale;  // dense float32 [N, groups], or one scale (row_bytes 0); absent for float values
   int64_t n = 0;
@@ -66,7 +70,7 @@ struct Epilogue {
   Matrix residual_scale;
 };
 
-// The weights share one input, so they agree in K, in their groups and in being INT8 or float.
+// The weights share one input, so they agree in K, in their groups and in their format.
 // Their outputs stand side by side.
 struct Linear {
   int64_t m = 0;

@@ -1,6 +1,7 @@
 add_library(int8_cpu STATIC
   attention.cpp conv.cpp dispatch.cpp known_answer.cpp linear.cpp modulate.cpp plan.cpp
-  quantize.cpp scratch.cpp slab.cpp threads.cpp isa/portable.cpp)
+  quantize.cpp scratch.cpp threads.cpp isa/portable.cpp
+  forms/dot.cpp forms/packed.cpp forms/panel.cpp forms/slab.cpp)
 find_package(Threads REQUIRED)
 target_link_libraries(int8_cpu PUBLIC int8_core Threads::Threads)
 

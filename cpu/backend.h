@@ -1,9 +1,5 @@
 // What one instruction set supplies to the drivers: its tile sizes and its single-threaded kernels.
-//
-// The product has three forms. None keeps anything between calls.
-//   Dot form (GEMV), for small M: vectors run along K, over a few weight rows and tokens at a time.
-//   Panel form, for larger M: vectors run across tokens, and four weight bytes are broadcast.
-//   Packed form, where M repays transposing a task's weights: vectors run across weight rows.
+// cpu/forms/ describes the forms of the product, which these kernels serve.
 #pragma once
 
 #include "core/problems.h"
@@ -36,7 +32,7 @@ struct Tokens {
   const char* data = nullptr;  // rows of codes or floats, or one panel
   int64_t row_bytes = 0;
   const float* scales = nullptr;
-  const int32_t* offsets = nullptr;  // [count, groups], from dot_offsets or prepare_packed
+  const int32_t* offsets = nullptr;  // [count, groups], from the dot or the packed form
   const char* spills = nullptr;
   int64_t first = 0;
   int64_t count = 0;
@@ -84,17 +80,47 @@ struct TiledAttention {
                  const float* prepared, int64_t first, int64_t count, float* buffer);
 };
 
+// The dot form's kernels take at most kLanes tokens.
+struct DotKernels {
+  int64_t max_tokens;       // the largest M that takes this form
+  int64_t max_wide_tokens;  // the same with group scales or long rows
+  // What an instruction set that offsets the weights adds to each group's sums for this token.
+  // Reads up to kRowPadding bytes past the padded row, as multiply does.
+  void (*offsets)(const char* codes, int64_t k, int64_t groups, int32_t* offsets);
+  void (*multiply)(const WeightRows& rows, const Tokens& tokens, const Epilogue& epilogue);
+};
+
+// The workspace depends on the rows alone, so the first call fills it and later ones reuse it.
+using WorkspaceKernel = void (*)(const WeightRows& rows, const Tokens& tokens,
+                                 const Epilogue& epilogue, char* workspace, bool is_filled);
+
+struct PanelKernels {
+  int64_t max_tokens;           // in a panel: a multiple of kLanes; 0 without this form
+  int64_t max_leftover_tokens;  // past a multiple of kLanes, that go faster in the dot form
+  int64_t rows;                 // a multiple of kBlockRows
+  // Writes kLanes padded rows of codes into their lanes of a panel `width` tokens wide.
+  void (*interleave)(const char* codes, int64_t row_bytes, int64_t padded_k, int64_t width,
+                     char* panel);
+  WorkspaceKernel multiply;  // its workspace holds an offset for each row and group
+};
+
+struct PackedKernels {
+  int64_t min_tokens;   // that repay the packing, beside a panel form
+  int64_t tile_tokens;  // 0 without this form
+  int64_t rows;
+  bool spills;  // it needs room for them
+  // Takes the codes of one tile of tokens, and may move some of them to `spills`.
+  void (*prepare)(char* codes, int64_t row_bytes, int64_t count, int64_t k, int64_t groups,
+                  int32_t* offsets, char* spills);
+  WorkspaceKernel multiply;
+};
+
 struct Backend {
   const char* name;
-  int64_t max_dot_tokens;       // the largest M that takes the dot form
-  int64_t max_wide_dot_tokens;  // the same with group scales or long rows
-  int64_t max_panel_tokens;     // a multiple of kLanes; 0 without a panel form
-  int64_t max_leftover_tokens;  // past a multiple of kLanes, that go faster in the dot form
-  int64_t panel_rows;           // a multiple of kBlockRows
-  int64_t min_packed_tokens;    // that repay the packing, beside a panel form
-  int64_t packed_tokens;        // in a tile; 0 without a packed form
-  int64_t packed_rows;
-  bool spills;  // the packed form needs room for them
+  DotKernels dot;
+  PanelKernels panel;
+  PackedKernels packed;
+  void (*float_dot)(const WeightRows& rows, const Tokens& tokens, const Epilogue& epilogue);
 
   // Row `row` through the prologue, as zero-padded float32.
   void (*load_row)(const Prologue& prologue, int64_t row, int64_t k, float* out);
@@ -109,27 +135,6 @@ struct Backend {
   // Dequantises one weight row and undoes its rotation. `buffer` holds a padded row.
   void (*decode_row)(const Weight& weight, int64_t row, int64_t rotation, float* buffer,
                      const MutableMatrix& out);
-
-  // What an instruction set that offsets the weights adds to each group's sums for this token.
-  // Reads up to kRowPadding bytes past the padded row, as dot does.
-  void (*dot_offsets)(const char* codes, int64_t k, int64_t groups, int32_t* offsets);
-  // At most kLanes tokens.
-  void (*dot)(const WeightRows& rows, const Tokens& tokens, const Epilogue& epilogue);
-  void (*float_dot)(const WeightRows& rows, const Tokens& tokens, const Epilogue& epilogue);
-
-  // Writes kLanes padded rows of codes into their lanes of a panel `width` tokens wide.
-  void (*interleave)(const char* codes, int64_t row_bytes, int64_t padded_k, int64_t width,
-                     char* panel);
-  // The workspace depends on the rows alone, so the first call fills it and later ones reuse it.
-  // Here it holds an offset for each row and group.
-  void (*panel)(const WeightRows& rows, const Tokens& tokens, const Epilogue& epilogue,
-                char* workspace, bool is_filled);
-
-  // Takes the codes of one tile of tokens, and may move some of them to `spills`.
-  void (*prepare_packed)(char* codes, int64_t row_bytes, int64_t count, int64_t k, int64_t groups,
-                         int32_t* offsets, char* spills);
-  void (*packed)(const WeightRows& rows, const Tokens& tokens, const Epilogue& epilogue,
-                 char* workspace, bool is_filled);
 
   // `head` counts over [batch, tokens, kv_heads] for the first, [batch, heads, tokens] for the
   // second.

@@ -47,21 +47,22 @@ bool multiplies_exactly(const Backend& backend) {
     }
   }
 
-  const auto passes = [&](int64_t m, const Matrix& values) {
+  const auto passes = [&](int64_t m, Format format, const Matrix& values) {
     std::vector<float> y(m * kN);
     Linear problem;
     problem.m = m;
     problem.prologue.x = matrix(x, DType::kFloat32, kK);
     problem.prologue.rotation = kGroup;
-    problem.weights = {{values, matrix(scale, DType::kFloat32, 0), kN, kK, 1}};
+    problem.weights = {{format, values, matrix(scale, DType::kFloat32, 0), kN, kK, 1}};
     problem.epilogue.y = {reinterpret_cast<char*>(y.data()), DType::kFloat32, kN * 4};
     linear({backend, {}}, problem);
     return std::equal(y.begin(), y.end(), expected.begin());
   };
   // One M for each form.
   const Matrix codes = matrix(weights, DType::kInt8, kK);
-  return passes(1, codes) && passes(3, codes) && passes(19, codes) && passes(kM, codes) &&
-         passes(3, matrix(float_weights, DType::kFloat32, kK));
+  const auto int8_passes = [&](int64_t m) { return passes(m, Format::kInt8, codes); };
+  return int8_passes(1) && int8_passes(3) && int8_passes(19) && int8_passes(kM) &&
+         passes(3, Format::kFloat, matrix(float_weights, DType::kFloat32, kK));
 }
 
 // Each query is one of the keys, which are far enough apart that it gets that key's value alone.

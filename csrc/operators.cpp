@@ -20,10 +20,10 @@ std::vector<Weight> checked_weights(Inputs& inputs, const Tensor& x, Tensors wei
     if (scales.empty()) {
       check_float("weight", weights[i], x);
       check_matrix("weight", weights[i]);
-      checked.push_back(inputs.weight(weights[i], nullptr, 1));
+      checked.push_back(inputs.weight(Format::kFloat, weights[i], nullptr, 1));
     } else {
       const int64_t groups = check_weight_scale(weights[i], scales[i], x);
-      checked.push_back(inputs.weight(weights[i], &scales[i], groups));
+      checked.push_back(inputs.weight(Format::kInt8, weights[i], &scales[i], groups));
     }
     STD_TORCH_CHECK(checked[i].k == checked[0].k && checked[i].groups == checked[0].groups,
                     "weights must agree in K and in scales per row, got K = ", checked[0].k,
@@ -127,8 +127,8 @@ Tensor dequantize(const Tensor& weight, const Tensor& weight_scale, int64_t conv
   check_rotation(convrot_groupsize, weight.size(1));
   Tensor w = allocate(weight, weight.sizes(), checked_out_dtype(out_dtype, ScalarType::Float));
   Inputs inputs;
-  device::dequantize(weight, inputs.weight(weight, &weight_scale, groups), convrot_groupsize,
-                     output_rows(w));
+  device::dequantize(weight, inputs.weight(Format::kInt8, weight, &weight_scale, groups),
+                     convrot_groupsize, output_rows(w));
   return w;
 }
 

@@ -160,8 +160,8 @@ const Tensor& Inputs::copy(const Tensor& tensor, ScalarType dtype) {
   return made;
 }
 
-Weight Inputs::weight(const Tensor& values, const Tensor* scale, int64_t groups) {
-  Weight weight = {rows(values), {}, values.size(0), values.size(1), groups};
+Weight Inputs::weight(Format format, const Tensor& values, const Tensor* scale, int64_t groups) {
+  Weight weight = {format, rows(values), {}, values.size(0), values.size(1), groups};
   if (scale != nullptr) {
     const Tensor& wide =
         scale->scalar_type() == ScalarType::Float ? *scale : copy(*scale, ScalarType::Float);

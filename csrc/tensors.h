@@ -41,7 +41,7 @@ class Inputs {
   std::vector<Matrix> matrices(const Tensor& tensor, Sizes leading, bool only_first_column = false);
   const void* dense(const Tensor& tensor);
   // The scale must have passed check_weight_scale(), which returned `groups`.
-  Weight weight(const Tensor& values, const Tensor* scale, int64_t groups);
+  Weight weight(Format format, const Tensor& values, const Tensor* scale, int64_t groups);
 
  private:
   const Tensor& copy(const Tensor& tensor, ScalarType dtype);

@@ -12,7 +12,7 @@ Families supported(const Card& card) {
 }
 
 Family choose_family(const Card& card, Families allowed, int64_t m, const Weight& weight) {
-  if (weight.values.dtype != DType::kInt8) return Family::kFloat;
+  if (weight.format == Format::kFloat) return Family::kFloat;
   const auto has = [&](Family family) { return (allowed & supported(card) & bit(family)) != 0; };
   if (m <= kMaxDecodeTokens && has(Family::kDecode)) return Family::kDecode;
   // CUTLASS copies 16 bytes at a time, counts in 32 bits, and sums all of K before any scale.

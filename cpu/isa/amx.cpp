@@ -128,12 +128,11 @@ int64_t multiply_in_tiles(int64_t rounds) {
 }  // namespace
 
 Backend with_amx(Backend backend) {
-  use_panel<Amx>(backend);
-  backend.panel = panel_on_tiles;
+  backend.panel = panel_kernels<Amx>(0);
+  backend.panel.multiply = panel_on_tiles;
   backend.multiply_in_registers = multiply_in_tiles;
-  backend.max_dot_tokens = backend.max_wide_dot_tokens = 4;  // where SGLang changes over
-  backend.max_leftover_tokens = 0;
-  backend.packed_tokens = 0;
+  backend.dot.max_tokens = backend.dot.max_wide_tokens = 4;  // where SGLang changes over
+  backend.packed = {};
   return backend;
 }
 

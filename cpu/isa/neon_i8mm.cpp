@@ -94,9 +94,9 @@ int64_t multiply_matrices(int64_t rounds) {
 }  // namespace
 
 Backend with_i8mm(Backend backend) {
-  use_panel<I8mm>(backend);
+  backend.dot.max_tokens = backend.dot.max_wide_tokens = 8;
+  backend.panel = panel_kernels<I8mm>(backend.dot.max_tokens);
   backend.multiply_in_registers = multiply_matrices;
-  backend.max_dot_tokens = backend.max_wide_dot_tokens = backend.max_leftover_tokens = 8;
   return backend;
 }
 

@@ -116,7 +116,7 @@ class Block {
   }
 
   INT8_INLINE void prefetch_vectors(const Epilogue& epilogue) const {
-    if (weight_.scale.data != nullptr) INT8_PREFETCH(scales(kBlockRows - 1));
+    if (weight_.format != Format::kFloat) INT8_PREFETCH(scales(kBlockRows - 1));
     if (epilogue.bias.data != nullptr) INT8_PREFETCH(address(epilogue.bias, 0, column_ + count_));
   }
 

@@ -19,17 +19,12 @@ namespace int8::cpu {
 
 template <class Isa>
 void use_integer_kernels(Backend& backend) {
-  backend.max_dot_tokens = Isa::kMaxDotTokens;
-  backend.max_wide_dot_tokens = Isa::kMaxWideDotTokens;
-  backend.dot_offsets = dot_offsets<Isa>;
-  backend.dot = dot<Isa>;
+  backend.dot = {Isa::kMaxDotTokens, Isa::kMaxWideDotTokens, dot_offsets<Isa>, dot<Isa>};
   backend.multiply_in_registers = multiply_in_registers<Isa>;
   if constexpr (Isa::kPanelTokens > 0) {
-    use_panel<BroadcastPanel<Isa>>(backend);
-
-    backend.max_leftover_tokens = Isa::kMaxWideDotTokens;
+    backend.panel = panel_kernels<BroadcastPanel<Isa>>(Isa::kMaxWideDotTokens);
   }
-  if constexpr (Isa::kPackedTokens > 0) use_packed<Isa>(backend);
+  if constexpr (Isa::kPackedTokens > 0) backend.packed = packed_kernels<Isa>();
   if constexpr (Isa::kInt8AttentionRows > 0) {
     backend.int8_attention = {Int8Attention<Isa>::prepare, Int8Attention<Isa>::attend};
   }

@@ -280,13 +280,9 @@ void packed(const WeightRows& rows, const Tokens& tokens, const Epilogue& epilog
 }
 
 template <class Isa>
-void use_packed(Backend& backend) {
-  backend.min_packed_tokens = Isa::kMinPackedTokens;
-  backend.packed_tokens = Isa::kPackedTokens;
-  backend.packed_rows = Isa::kPackedRows;
-  backend.spills = Isa::kSaturates;
-  backend.prepare_packed = prepare_packed<Isa>;
-  backend.packed = packed<Isa>;
+PackedKernels packed_kernels() {
+  return {Isa::kMinPackedTokens, Isa::kPackedTokens,  Isa::kPackedRows,
+          Isa::kSaturates,       prepare_packed<Isa>, packed<Isa>};
 }
 
 }  // namespace int8::cpu

@@ -116,11 +116,9 @@ void panel(const WeightRows& rows, const Tokens& tokens, const Epilogue& epilogu
 }
 
 template <class Product>
-void use_panel(Backend& backend) {
-  backend.max_panel_tokens = Product::kTokens;
-  backend.panel_rows = Product::kRows;
-  backend.interleave = Product::interleave;
-  backend.panel = panel<Product>;
+PanelKernels panel_kernels(int64_t max_leftover_tokens) {
+  return {Product::kTokens, max_leftover_tokens, Product::kRows, Product::interleave,
+          panel<Product>};
 }
 
 }  // namespace int8::cpu

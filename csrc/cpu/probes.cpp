@@ -2,11 +2,10 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
-#include <array>
 #include <atomic>
 
 #include "cpu/dispatch.h"
-#include "cpu/plan.h"
+#include "cpu/forms/form.h"
 #include "csrc/cpu/context.h"
 
 namespace int8 {
@@ -57,8 +56,7 @@ py::dict plan(const std::string& name, int64_t m, int64_t n, int64_t k, int64_t 
   if (m < 1 || n < 1 || k < 1) throw py::value_error("M, N and K must be at least 1");
   const cpu::Plan plan = cpu::plan_linear(find(name), {m, n, k}, threads);
   using py::literals::operator""_a;
-  constexpr std::array<const char*, 3> kForms = {"dot", "panel", "packed"};
-  return py::dict("form"_a = kForms.at(static_cast<size_t>(plan.form)), "workers"_a = plan.workers,
+  return py::dict("form"_a = plan.form->name, "workers"_a = plan.workers,
                   "slab_tokens"_a = plan.slab_tokens, "batch_tokens"_a = plan.batch_tokens,
                   "task_rows"_a = plan.task_rows);
 }

@@ -103,8 +103,10 @@ void try_families(const std::vector<std::string>& names) {
 std::string family(const Tensor& weight, int64_t m, int64_t groups) {
   Inputs inputs;
   const Device& device = device_at(weight.get_device_index());
-  const cuda::Family chosen = cuda::choose_family(device.card, on_trial().value_or(device.allowed),
-                                                  m, inputs.weight(weight, nullptr, groups));
+  const Format format = is_float(weight.scalar_type()) ? Format::kFloat : Format::kInt8;
+  const cuda::Family chosen =
+      cuda::choose_family(device.card, on_trial().value_or(device.allowed), m,
+                          inputs.weight(format, weight, nullptr, groups));
   return cuda::kFamilyNames[static_cast<size_t>(chosen)];
 }
 

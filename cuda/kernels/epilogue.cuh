@@ -18,7 +18,7 @@ INT8_DEVICE Column load_column(const Product& p, int64_t row) {
   Column column;
   if (row >= p.weight.n) return column;
   // Group scales are spent already.
-  if (p.weight.scale.data != nullptr && p.weight.groups == 1)
+  if (p.weight.format != Format::kFloat && p.weight.groups == 1)
     column.scale = as<float>(address(p.weight.scale, row));
   if (e.bias.data != nullptr) column.bias = load_one(e.bias, 0, p.column + row);
   if (e.residual_scale.data != nullptr)

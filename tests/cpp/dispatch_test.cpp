@@ -26,11 +26,11 @@ TEST(KnownAnswerTest, CatchesAWrongKernel) {
 TEST(KnownAnswerTest, ReachesEveryForm) {
   for (const Backend* backend : tested_backends()) {
     Backend broken = *backend;
-    broken.packed = [](const WeightRows&, const Tokens&, const Epilogue&, char*, bool) {};
-    EXPECT_EQ(passes_known_answer_test(broken), backend->packed_tokens == 0) << backend->name;
-    std::swap(broken.panel, broken.packed);
+    broken.packed.multiply = [](const WeightRows&, const Tokens&, const Epilogue&, char*, bool) {};
+    EXPECT_EQ(passes_known_answer_test(broken), backend->packed.tile_tokens == 0) << backend->name;
+    broken.panel.multiply = broken.packed.multiply;
     broken.packed = backend->packed;
-    EXPECT_EQ(passes_known_answer_test(broken), backend->max_panel_tokens == 0) << backend->name;
+    EXPECT_EQ(passes_known_answer_test(broken), backend->panel.max_tokens == 0) << backend->name;
   }
 }
 

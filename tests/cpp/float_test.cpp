@@ -49,7 +49,7 @@ TEST_P(EachBackend, Prologues) {
     const Matrix norm = b.random((activation == Activation::kDynamicTanh ? 3 : 1) * k).in(k);
     const Linear problem = {m,
                             {b.random(m * width).in(width), activation, norm, 1e-3F, 0},
-                            {{b.random(5 * k).in(k), {}, 5, k}},
+                            {{Format::kFloat, b.random(5 * k).in(k), {}, 5, k}},
                             {y.out(5), {}, {}, {}}};
     expect_portable_result(*GetParam(), y, 1e-5F, [&](const Context& c) { linear(c, problem); });
   }
@@ -71,7 +71,7 @@ TEST_P(EachBackend, HalfPrecisionHasThePortableBits) {
     const Matrix bias = {reinterpret_cast<const char*>(finite.data()), dtype, 0};
     const Linear problem = {1,
                             {zeros.in(1), Activation::kNone, {}, 0, 0},
-                            {{zeros.in(1), {}, n, 1}},
+                            {{Format::kFloat, zeros.in(1), {}, n, 1}},
                             {{y.out(n).data, dtype, 0}, bias, zeros.in(n), gains.in(n)}};
     const Backend portable = make_portable();
     linear({portable, {}}, problem);

@@ -92,7 +92,8 @@ TEST_P(EachBackend, QuantizeAndDequantizeMatchScalarCode) {
     const Context context = {*GetParam(), real_threads(3)};
     quantize(context, {layer.problem().prologue.x, m, k, rotation, groups, false, codes.out(k).data,
                        scales.begin()});
-    dequantize(context, {codes.in(k), scales.in(groups), m, k, groups}, rotation, restored.out(k));
+    dequantize(context, {Format::kInt8, codes.in(k), scales.in(groups), m, k, groups}, rotation,
+               restored.out(k));
     ASSERT_EQ(restored.copy(), layer.round_trip_of_x());
   }
 }
@@ -106,7 +107,7 @@ TEST_P(EachBackend, FloatWeightsOfWholeNumbersAreExact) {
     const Guarded<float> y(m * n);
     for (int64_t i = 0; i < m * size; ++i) x[i] = static_cast<float>(i % 23 - 11);
     for (int64_t i = 0; i < n * size; ++i) w[i] = static_cast<float>(i % 17 - 8);
-    Linear problem = {m, {}, {{w.in(size), {}, n, size}}, {}};
+    Linear problem = {m, {}, {{Format::kFloat, w.in(size), {}, n, size}}, {}};
     problem.prologue.x = x.in(size);
     problem.epilogue.y = y.out(n);
     linear({*GetParam(), {}}, problem);

@@ -80,7 +80,7 @@ class RandomLinear {
   [[nodiscard]] Linear problem() const {
     return {s_.m,
             {x_.in(s_.k), Activation::kNone, {}, 0, s_.rotation},
-            {{weight_.in(s_.k), scale_.in(s_.groups), s_.n, s_.k, s_.groups}},
+            {{Format::kInt8, weight_.in(s_.k), scale_.in(s_.groups), s_.n, s_.k, s_.groups}},
             {y_.out(s_.n), bias_.in(s_.n), residual_.in(s_.n), {}}};
   }
 

@@ -98,7 +98,7 @@ TEST_F(Emulated, EveryDtypeAndSeveralWeightsMatchTheCpuBitForBit) {
     const Weight whole = problem.weights[0];
     problem.weights.clear();
     for (const int64_t n : {9, 0, 16, 1, 40})
-      problem.weights.push_back({whole.values, whole.scale, n, 192, 1});
+      problem.weights.push_back({whole.format, whole.values, whole.scale, n, 192, 1});
     problem.weights[2].scale.row_bytes = 0;
     problem.prologue.x = random(m, 192, kFloats[trial % 3], trial % 4);
     const DType out = kFloats[trial / 3 % 3];
@@ -152,7 +152,7 @@ TEST_F(Emulated, ProloguesAndFloatWeights) {
     cpu::linear(host(), plain);
     EXPECT_EQ(fused, layer.actual()) << trial;
 
-    problem.weights = {{random(11, k, kFloats[trial / 2 % 3]), {}, 11, k, 1}};
+    problem.weights = {{Format::kFloat, random(11, k, kFloats[trial / 2 % 3]), {}, 11, k, 1}};
     cpu::linear(host(), problem);
     const std::vector<float> expected = layer.actual();
     linear(card(4), problem);
@@ -177,7 +177,8 @@ TEST_F(Emulated, QuantizeAndDequantizeMatchTheCpuBitForBit) {
       const MutableMatrix restored = blank(m, k, dtype);
       const Quantize problem = {w, m, k, rotation, groups, per_tensor, codes.data, scales.begin()};
       const Weight weight = {
-          {codes.data, DType::kInt8, k}, scales.in(per_tensor ? 0 : groups), m, k, groups};
+          Format::kInt8, {codes.data, DType::kInt8, k}, scales.in(per_tensor ? 0 : groups), m, k,
+          groups};
       on_card ? quantize(card(4), problem) : cpu::quantize(host(), problem);
       on_card ? dequantize(card(4), weight, rotation, restored)
               : cpu::dequantize(host(), weight, rotation, restored);

@@ -12,7 +12,12 @@ constexpr Card kBlackwell = {120, 120, 170, 99 << 10, true};
 constexpr Families kAll = ~0U;
 
 Weight weight(int64_t k, int64_t groups = 1, DType dtype = DType::kInt8) {
-  return {{nullptr, dtype, k}, {}, 4096, k, groups};
+  return {dtype == DType::kInt8 ? Format::kInt8 : Format::kFloat,
+          {nullptr, dtype, k},
+          {},
+          4096,
+          k,
+          groups};
 }
 
 TEST(CudaPlan, EachCardTakesItsBestLargeKernel) {
