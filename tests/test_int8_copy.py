@@ -31,7 +31,8 @@ def test_a_lora_on_a_seventh_of_the_rows_is_noticed_in_place(n, k, dtype, part, 
     assert copy.of(torch.nn.Parameter(w, requires_grad=False), lambda: w) is first
     rows = slice(part * n // 7, (part + 1) * n // 7)
     w.data[rows] = (w[rows].float() + 1).to(dtype)
-    assert_same(copy.of(w, lambda: w), torch.ops.int8.quantize(w.float(), 64))
+    again = copy.of(w, lambda: w)
+    assert_same((again.codes, again.scale), torch.ops.int8.quantize(w.float(), 64))
 
 
 def test_another_tensor_or_other_changes_make_another_copy_and_none_is_kept_alive():
@@ -41,13 +42,13 @@ def test_another_tensor_or_other_changes_make_another_copy_and_none_is_kept_aliv
     assert storage() is None
     w[1, 1] = 99  # which the sample does not see
     second = copy.of(w, w.detach)
-    assert not torch.equal(first[0], second[0])
-    assert_same(copy.of(w, w.neg, ["negated"])[0], -second[0])
+    assert not torch.equal(first.codes, second.codes)
+    assert_same(copy.of(w, w.neg, ["negated"]).codes, -second.codes)
 
 
 def test_a_change_to_int8_codes_that_is_less_than_a_step_survives():
     codes, scale = torch.ops.int8.quantize(torch.randn(512, 512), 64)
     w, change = torch.ops.int8.dequantize(codes, scale, 64), torch.randn(512, 512) * 0.002
-    found = torch.ops.int8.dequantize(*Int8Copy(LAYOUT).of(codes, lambda: w + change, ["LoRA"]), 64)
+    found = Int8Copy(LAYOUT).of(codes, lambda: w + change, ["LoRA"]).dequantize()
     assert relative_error(found, w) < 0.01
     assert ((found - w) * change).sum() / change.square().sum() == pytest.approx(1, abs=0.05)

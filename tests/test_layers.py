@@ -8,7 +8,10 @@ from helpers import ROOT
 
 PACKAGE = ROOT / "python/comfy_int8"
 # Lowest first.
-PYTHON = "errors files config ops checkpoint nn speech kitchen models bench diagnosis cli __init__ __main__"
+PYTHON = (
+    "errors files config ops quantized checkpoint nn speech kitchen models bench diagnosis cli "
+    "__init__ __main__"
+)
 HOST = {"comfy", "comfy_api", "folder_paths", "nodes", "server"}
 MAY_INCLUDE = {"core": {"core"}, "cpu": {"core", "cpu"}, "cuda": {"core", "cuda"}}
 

@@ -147,8 +147,8 @@ def test_a_state_dict_replaces_every_weight(ours, assign):
         if tensor.is_floating_point():
             tensor *= 1 + torch.rand_like(tensor) / 4
     for module in other.modules():
-        if hasattr(module, "calls"):
-            module.calls = [(*call[:2], min(call[2], 16)) for call in module.calls]
+        if hasattr(module, "rotations"):
+            module.rotations = [min(rotation, 16) for rotation in module.rotations]
     model.load_state_dict(other.state_dict(), assign=assign)
     assert not torch.equal(run(other), before)
     assert_same(run(model), run(other))

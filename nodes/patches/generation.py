@@ -13,9 +13,8 @@ from torch import Tensor, nn
 from ...python.comfy_int8.checkpoint import (
     Checkpoint,
     Entry,
-    Int8Layer,
     StoredTensor,
-    TensorWiseINT8Layout,
+    StoredWeight,
 )
 from ...python.comfy_int8.models.transformer import (
     UNLIMITED,
@@ -27,7 +26,8 @@ from ...python.comfy_int8.models.transformer import (
     Sizes,
     Transformer,
 )
-from ...python.comfy_int8.models.weights import Matrix, Weights
+from ...python.comfy_int8.models.weights import Weights
+from ...python.comfy_int8.quantized import Weight
 from .base import INT8_AGREEMENT, Patch, class_name, is_close, is_plain, is_untouched
 from .linear import is_linear, operands
 
@@ -40,13 +40,8 @@ def is_llama(module: nn.Module) -> bool:
     return class_name(module) == "comfy.text_encoders.llama.Llama2_"
 
 
-def _entry(matrix: Matrix) -> Entry:
-    if matrix.scale is None:
-        return StoredTensor.of(matrix.values)
-    held = matrix.values, matrix.scale.reshape(-1, 1)
-    return Int8Layer(
-        TensorWiseINT8Layout(matrix.rotation), held[0].shape, held[1].shape, lambda: held
-    )
+def _entry(weight: Weight) -> Entry:
+    return StoredTensor.of(weight) if isinstance(weight, Tensor) else StoredWeight.of(weight)
 
 
 def _entries(layer: nn.Module) -> dict[str, Entry]:

@@ -7,7 +7,7 @@ import comfy.ops
 from torch import Tensor, nn
 
 from .base import Patch, Trials, is_close, is_plain, is_untouched, probe
-from .linear import Int8Weight, multiply
+from .linear import Int8Weight
 
 _HEADS = ("lm_head", "embed_tokens")  # the second serves where the two are tied
 
@@ -58,7 +58,7 @@ class HeadPatch(Patch):
         head = self._weight.module
         is_known = is_untouched(head) and getattr(head, "bias", None) is None
         matrix = self._weight.current() if is_known else None
-        return self._plain.logits(self.module, x) if matrix is None else multiply(x[:, -1:], matrix)
+        return self._plain.logits(self.module, x) if matrix is None else matrix.linear(x[:, -1:])
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         serves = len(args) == 1 and not kwargs and is_plain(args[0])

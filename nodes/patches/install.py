@@ -7,8 +7,9 @@ from typing import Any
 from comfy.patcher_extension import CallbacksMP
 from torch import nn
 
-from ...python.comfy_int8.checkpoint import Recipe, TensorWiseINT8Layout
+from ...python.comfy_int8.checkpoint import Recipe
 from ...python.comfy_int8.ops import cpu_backend
+from ...python.comfy_int8.quantized import TensorWiseINT8Layout
 from . import attention, generation, head, linear, t5
 from .base import Patch, Trials, logger
 from .elementwise import ElementwisePatch

@@ -7,10 +7,9 @@ import comfy.ops
 import torch
 from torch import Tensor, nn
 
-from ...python.comfy_int8.checkpoint import TensorWiseINT8Layout
-from ...python.comfy_int8.models.weights import Matrix
 from ...python.comfy_int8.nn.int8_copy import Int8Copy
 from ...python.comfy_int8.ops.checks import FLOAT_DTYPES
+from ...python.comfy_int8.quantized import QuantizedWeight, TensorWiseINT8Layout, Weight
 from .base import INT8_AGREEMENT, Patch, Trials, class_name, is_close, is_plain, is_untouched, probe
 
 _INT8_FORMAT = "int8_tensorwise"
@@ -73,7 +72,7 @@ class Int8Weight:
         )
         self._copy = Int8Copy(layout)
 
-    def current(self) -> Matrix | None:
+    def current(self) -> QuantizedWeight | None:
         """None if ComfyUI streams the weight, or may change it in a way that a copy would miss."""
         module = self.module
         weight, functions = module.weight, module.weight_function
@@ -86,7 +85,7 @@ class Int8Weight:
             # Without a rotation, outliers spoil INT8 activations. So where ComfyUI would keep those
             # in float, as in text encoders, the layer gets a rotated copy.
             if rotation or not getattr(module, "_full_precision_mm", True):
-                return Matrix(stored, params.scale, rotation)
+                return QuantizedWeight(TensorWiseINT8Layout(rotation), stored, params.scale)
         if not all(getattr(function, "is_lowvram_patch", False) for function in functions):
             return None
         if self._key in self._hooked or getattr(
@@ -94,10 +93,7 @@ class Int8Weight:
         ):
             return None
         try:
-            return Matrix(
-                *self._copy.of(stored, self._as_floats, functions),
-                self._copy.layout.convrot_groupsize,
-            )
+            return self._copy.of(stored, self._as_floats, functions)
         except ValueError:  # NaN or infinity, which the stock layer passes on in its own way
             return None
 
@@ -120,17 +116,13 @@ class Int8Weight:
         return bias
 
 
-def multiply(x: Tensor, matrix: Matrix, bias: Tensor | None = None) -> Tensor:
-    return torch.ops.int8.linear.default(x, matrix.values, matrix.scale, bias, matrix.rotation)
-
-
 class LinearPatch(Patch):
     def __init__(self, module: nn.Module, weight: Int8Weight, trials: Trials) -> None:
         super().__init__(module, trials)
         self.weight = weight
         self._kind = (type(module), quant_format(module), module.bias is None)
 
-    def matrix(self) -> Matrix | None:
+    def matrix(self) -> QuantizedWeight | None:
         """The weight, if our kernel may stand in for the layer now."""
         matrix = self.weight.current()
         if matrix is None:
@@ -140,10 +132,10 @@ class LinearPatch(Patch):
             casts = self.module.comfy_cast_weights or quant_format(self.module)
             x = probe(
                 2,
-                matrix.values.shape[1],
+                matrix.shape[1],
                 dtype=torch.float32 if casts else self.module.weight.dtype,
             )
-            return is_close(multiply(x, matrix, self.weight.bias()), self.stock(x), INT8_AGREEMENT)
+            return is_close(matrix.linear(x, self.weight.bias()), self.stock(x), INT8_AGREEMENT)
 
         return matrix if self.is_trusted(self._kind, agrees) else None
 
@@ -152,10 +144,10 @@ class LinearPatch(Patch):
         if matrix is None:
             return self.stock(*args, **kwargs)
         comfy.ops.run_every_op()
-        return multiply(args[0], matrix, self.weight.bias())
+        return matrix.linear(args[0], self.weight.bias())
 
 
-def operands(module: Any) -> tuple[Matrix, Tensor | None] | None:
+def operands(module: Any) -> tuple[Weight, Tensor | None] | None:
     """The weight and bias with which a fused call may go around a linear layer, if it may."""
     if not (is_linear(module) and is_untouched(module)):
         return None
@@ -166,5 +158,5 @@ def operands(module: Any) -> tuple[Matrix, Tensor | None] | None:
         is_readable(module) and not quant_format(module) and module.weight.dtype in FLOAT_DTYPES
     )
     if is_float and module.weight.is_cpu and not (module.weight_function or module.bias_function):
-        return Matrix(module.weight), module.bias
+        return module.weight, module.bias
     return None

@@ -7,7 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ...python.comfy_int8.models.weights import Matrix
+from ...python.comfy_int8.quantized import Operands, QuantizedWeight
+from ...python.comfy_int8.quantized.operands import kind_of
 from .base import Patch, Trials, class_name, is_close, is_plain, probe
 from .linear import operands
 
@@ -32,24 +33,19 @@ class MlpPatch(Patch):
         function = getattr(module, "activation", getattr(module, "act", F.silu))
         self._activation = "swiglu" if function is F.silu else "geglu_tanh"
 
-    def _matrices(self, x: Tensor) -> list[Matrix]:
+    def _matrices(self, x: Tensor) -> list[QuantizedWeight]:
         """All three, or none if the layers cannot be fused."""
         if not is_plain(x) or x.dtype == torch.float16:  # for which models clamp the gate
             return []
         found = filter(None, (operands(getattr(self.module, name)) for name in self._layers))
-        matrices = [matrix for matrix, bias in found if matrix.scale is not None and bias is None]
-        return (
-            matrices if len(matrices) == 3 and matrices[0].rotation == matrices[1].rotation else []
-        )
+        matrices = [w for w, bias in found if isinstance(w, QuantizedWeight) and bias is None]
+        fit = len(matrices) == 3 and kind_of(matrices[0]) == kind_of(matrices[1])
+        return matrices if fit else []
 
-    def _fused(self, x: Tensor, gate: Matrix, up: Matrix, down: Matrix) -> Tensor:
-        int8 = torch.ops.int8
-        pair = int8.multi_linear.default(
-            x, [gate.values, up.values], [gate.scale, up.scale], None, up.rotation
-        )
-        return int8.linear.default(
-            pair, down.values, down.scale, None, down.rotation, input_act=self._activation
-        )
+    def _fused(
+        self, x: Tensor, gate: QuantizedWeight, up: QuantizedWeight, down: QuantizedWeight
+    ) -> Tensor:
+        return down.linear(Operands.of([gate, up]).linear(x), input_act=self._activation)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         matrices = self._matrices(args[0]) if len(args) == 1 and not kwargs else []

@@ -1,6 +1,5 @@
 """Fast INT8 layers for PyTorch. Importing this package registers `torch.ops.int8`."""
 
-from .checkpoint import TensorWiseINT8Layout
 from .diagnosis import diagnose
 from .errors import CheckpointError
 from .kitchen import register_kitchen_backend
@@ -9,6 +8,7 @@ from .models.sam3d import Pose, Sam3dGaussianDecoder, Splats, StructuredLatent
 from .models.same_s import SameSDecoder
 from .nn import Int8Linear, load_model, quantize_model, save_model
 from .ops import backends, select_backend
+from .quantized import TensorWiseINT8Layout
 from .speech.whisper import transcribe
 
 __all__ = [

@@ -15,8 +15,8 @@ from comfy_int8.models.breeze import pieces, scheduler
 from comfy_int8.models.breeze.batch import Batch
 from comfy_int8.models.breeze.codec_decoder import CodecStream
 from comfy_int8.models.breeze.sampling import Sampling
+from comfy_int8.models.projection import frozen
 from comfy_int8.models.transformer import Transformer
-from comfy_int8.models.weights import frozen
 
 TEXT = " ".join(f"Sentence {'number ' * (i % 4)}{i} is here." for i in range(9))
 ENDLESS = {"top_k": 5, "repetition_penalty": 1.0}

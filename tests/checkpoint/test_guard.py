@@ -58,7 +58,7 @@ def test_an_unguarded_file_gains_its_guard_and_keeps_its_codes(tmp_path, capsys)
     before, after = (open_checkpoint(path).int8_layers() for path in (old, new))
     for name, layer in before.items():
         assert (after[name].guarded, after[name].layout) == (True, layer.layout)
-        assert_same(after[name].load(), layer.load())
+        assert_same(after[name].load().tensors(), layer.load().tensors())
 
 
 def guards(names, **options):

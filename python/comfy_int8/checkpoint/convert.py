@@ -6,41 +6,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import torch
-from torch import Tensor
-
 from ..errors import CheckpointError
 from ..files import check_destination, replacing
-from ..ops.checks import FLOAT_DTYPES
-from .entries import Checkpoint, Int8Layer, StoredTensor
+from ..quantized import QuantizedWeight, TensorWiseINT8Layout
+from .entries import Checkpoint, StoredTensor, StoredWeight
 from .guard import misread_parts, refuse_adapters, with_guards
-from .layout import TensorWiseINT8Layout
 from .recipes import NOTHING_CHOSEN, Recipe, linear_weights
 from .report import measure, summarize
 from .same_s import SIGNATURE as SAME_S_SIGNATURE
 from .same_s import with_same_s_decoder
 from .writing import Progress, write_checkpoint
-
-
-def quantize_weight(
-    w: Tensor, layout: TensorWiseINT8Layout, dither: bool = False
-) -> tuple[Tensor, Tensor]:
-    """Codes and scales for a weight of any floating-point dtype.
-
-    `dither` rounds at random, on the native CPU kernels. It is for a weight that was INT8 before a
-    small change, which rounding to the nearest code would undo.
-    """
-    if w.dtype not in FLOAT_DTYPES:
-        w = w.bfloat16() if w.itemsize == 1 else w.float()
-    rotation, run = layout.convrot_groupsize, layout.scale_groupsize
-    codes, scale = (
-        torch.ops.int8._quantize_stochastic(w, rotation, run, False, 1)
-        if dither
-        else torch.ops.int8.quantize(w, rotation, scale_groupsize=run)
-    )
-    if not scale.is_meta and not scale.isfinite().all():
-        raise ValueError("it holds NaN or infinity")
-    return codes, scale
 
 
 def quantized(
@@ -57,21 +32,20 @@ def quantized(
         if isinstance(entry := source.entries[name], StoredTensor) and entry.dtype.is_floating_point
     }
 
-    def layer(name: str, layout: TensorWiseINT8Layout) -> Int8Layer:
-        def load() -> tuple[Tensor, Tensor]:
+    def layer(name: str, layout: TensorWiseINT8Layout) -> StoredWeight:
+        def load() -> QuantizedWeight:
             w = floats[name].peek()
             try:
-                codes, scale = quantize_weight(w, layout)
+                weight = QuantizedWeight.quantize(w, layout)
             except ValueError as error:
                 raise CheckpointError(source.path, str(error), name) from error
             if measurements is not None:
-                measurements.append(measure(name, w, codes, scale, layout.convrot_groupsize))
-            return codes, scale
+                measurements.append(measure(name, w, weight))
+            return weight
 
         layout = replace(layout, full_precision=floats[name].full_precision)
-        return Int8Layer(
-            layout, shapes[name], layout.scale_shape(*shapes[name]), load, converted=True
-        )
+        n, k = shapes[name]
+        return StoredWeight(QuantizedWeight.zeros(layout, n, k, "meta"), load, converted=True)
 
     kept = () if recipe.include else misread_parts(shapes)
     open_to_choice = [name for name in floats if name not in kept]

@@ -7,13 +7,12 @@ from functools import partial
 from pathlib import Path
 
 import torch
-from torch import Tensor
 
 from ..errors import CheckpointError
 from ..files import read_small, unreadable
+from ..quantized import QuantizedWeight, TensorWiseINT8Layout
 from . import same_s
-from .entries import Checkpoint, Entry, Int8Layer, StoredTensor, finite_scale
-from .layout import TensorWiseINT8Layout
+from .entries import Checkpoint, Entry, StoredTensor, StoredWeight, finite_scale
 from .raw_files import check_size, map_tensor
 
 MANIFEST_SUFFIX = "_manifest.txt"
@@ -58,7 +57,9 @@ def _arrays(manifest: Path, blob: Path) -> dict[str, StoredTensor]:
     return arrays
 
 
-def _layer(manifest: Path, blob: Path, name: str, arrays: Mapping[str, StoredTensor]) -> Int8Layer:
+def _layer(
+    manifest: Path, blob: Path, name: str, arrays: Mapping[str, StoredTensor]
+) -> StoredWeight:
     codes = arrays[name]
     if (
         not name.endswith(".q")
@@ -69,13 +70,17 @@ def _layer(manifest: Path, blob: Path, name: str, arrays: Mapping[str, StoredTen
     k, n = codes.shape
     scale = Checkpoint(manifest, arrays).require(name.removesuffix("q") + "scale", n)
 
-    def load() -> tuple[Tensor, Tensor]:
+    outline = QuantizedWeight.zeros(TensorWiseINT8Layout(), n, k, "meta")
+
+    def load() -> QuantizedWeight:
         w = codes.load().t()
         if name == "conv.q":
             w = same_s.as_matrix(w.unflatten(1, (-1, same_s.TAPS)))
-        return w.contiguous(), finite_scale(scale, blob, name).view(n, 1)
+        return QuantizedWeight(
+            outline.layout, w.contiguous(), finite_scale(scale, blob, name).view(n, 1)
+        )
 
-    return Int8Layer(TensorWiseINT8Layout(), (n, k), (n, 1), load, converted=True)
+    return StoredWeight(outline, load, converted=True)
 
 
 def manifest_of(path: Path) -> Path:

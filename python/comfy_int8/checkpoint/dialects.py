@@ -7,13 +7,20 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from ..errors import CheckpointError
 from ..ops.checks import scales_per_row
+from ..quantized import QuantizedWeight
+from ..quantized.layout import (
+    BLOCKWISE,
+    GROUPWISE,
+    GUARDED,
+    TENSORWISE,
+    TensorWiseINT8Layout,
+    decode_marker,
+)
 from . import float8
-from .entries import Checkpoint, Entry, Int8Layer, StoredTensor, finite_scale, stored_scale
-from .layout import BLOCKWISE, GROUPWISE, GUARDED, TENSORWISE, TensorWiseINT8Layout, decode_marker
+from .entries import Checkpoint, Entry, StoredTensor, StoredWeight, finite_scale, stored_scale
 
 METADATA_KEY = "_quantization_metadata"
 _SCALE_NAMES = ("weight_scale", "scale_weight", "weight_scale_inv")
@@ -66,7 +73,7 @@ def _scale_form(
 
 def _int8_layer(
     raw: Checkpoint, name: str, tensors: Mapping[str, StoredTensor], fields: Mapping[str, Any]
-) -> Int8Layer:
+) -> StoredWeight:
     prefix, weight = name.removesuffix("weight"), tensors[name]
     declared = TensorWiseINT8Layout.from_fields(fields)
     if weight.dtype != torch.int8:
@@ -85,15 +92,17 @@ def _int8_layer(
     stored = stored_scale(tensors, prefix)
     layout, scale_shape = _scale_form(declared, kind, shape, stored.shape)
 
-    def load() -> tuple[Tensor, Tensor]:
+    def load() -> QuantizedWeight:
         scale = finite_scale(stored, raw.path, name)
         if kind == BLOCKWISE:
             scale = scale.repeat_interleave(declared.scale_groupsize, 0)[:n]
-        return weight.load().view(shape), scale.reshape(scale_shape)
+        return QuantizedWeight(layout, weight.load().view(shape), scale.reshape(scale_shape))
 
     native = fields.get("format") in (TENSORWISE, GROUPWISE, GUARDED)
     converted = not (native and prefix + "weight_scale" in tensors)
-    return Int8Layer(layout, shape, scale_shape, load, converted, guarded=kind == GUARDED)
+    codes = torch.empty(shape, dtype=torch.int8, device="meta")
+    outline = QuantizedWeight(layout, codes, codes.new_empty(scale_shape, dtype=torch.float32))
+    return StoredWeight(outline, load, converted, guarded=kind == GUARDED)
 
 
 def _unmarked(

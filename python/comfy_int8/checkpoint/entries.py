@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..errors import CheckpointError
-from .layout import TensorWiseINT8Layout
+from ..quantized import QuantizedWeight, TensorWiseINT8Layout
 
 EXTRAS_KEY = "comfy_int8_extras"  # in the metadata: the first parts of their names, one to a line
 
@@ -43,36 +43,38 @@ class StoredTensor:
 
 
 @dataclass(frozen=True)
-class Int8Layer:
-    """A weight as codes and float32 scales. `shape` is [N, K], or [E, N, K] for a bank of experts."""
+class StoredWeight:
+    """A quantised weight. `outline` is the same on the meta device."""
 
-    layout: TensorWiseINT8Layout
-    shape: tuple[int, ...]
-    scale_shape: tuple[int, ...]  # [], or the weight's with K replaced by the scales in a row
-    load: Callable[[], tuple[Tensor, Tensor]]
+    outline: QuantizedWeight
+    load: Callable[[], QuantizedWeight]
     converted: bool = False  # its file holds it as floats, or in a dialect that we do not write
     guarded: bool = False  # it is stored in the form that other loaders refuse: see guard.py
 
+    @classmethod
+    def of(cls, weight: QuantizedWeight) -> "StoredWeight":
+        return cls(weight.map(lambda tensor: tensor.to("meta")), lambda: weight)
+
+    @property
+    def layout(self) -> TensorWiseINT8Layout:
+        return self.outline.layout
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.outline.shape
+
     @property
     def nbytes(self) -> int:
-        return math.prod(self.shape) + 4 * math.prod(self.scale_shape)
+        return self.outline.nbytes
 
     def load_as(self, dtype: torch.dtype) -> Tensor:
-        """The dequantised weight."""
-        codes, scale = self.load()
-        rows = (codes.flatten(0, -2), scale.flatten(0, -2) if scale.dim() else scale)
-        w = torch.ops.int8.dequantize(*rows, self.layout.convrot_groupsize)
-        return w.view(self.shape).to(dtype)
+        return self.load().dequantize(dtype)
 
-    def copied(self) -> "Int8Layer":
-        def load() -> tuple[Tensor, Tensor]:
-            codes, scale = self.load()
-            return codes.clone(), scale.clone()
-
-        return replace(self, load=load)
+    def copied(self) -> "StoredWeight":
+        return replace(self, load=lambda: self.load().map(torch.clone))
 
 
-Entry = StoredTensor | Int8Layer
+Entry = StoredTensor | StoredWeight
 
 
 def stored_scale(tensors: Mapping[str, StoredTensor], prefix: str) -> StoredTensor:
@@ -107,8 +109,10 @@ class Checkpoint:
         """Whether a training script saved it beside the weights, as it does its optimiser's state."""
         return name.partition(".")[0] in self.metadata.get(EXTRAS_KEY, "").splitlines()
 
-    def int8_layers(self) -> dict[str, Int8Layer]:
-        return {name: entry for name, entry in self.entries.items() if isinstance(entry, Int8Layer)}
+    def int8_layers(self) -> dict[str, StoredWeight]:
+        return {
+            name: entry for name, entry in self.entries.items() if isinstance(entry, StoredWeight)
+        }
 
     def require(self, name: str, *shape: int | None) -> Entry:
         """The weight of this name and shape, where None stands for any size."""

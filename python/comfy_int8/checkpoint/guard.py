@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from ..errors import CheckpointError
-from .entries import Checkpoint, Int8Layer
+from .entries import Checkpoint, StoredWeight
 from .recipes import ADAPTER
 
 
@@ -127,7 +127,7 @@ def with_guards(checkpoint: Checkpoint, wanted: bool = True) -> Checkpoint:
     parts = {n for n in misread_parts(checkpoint.entries) if not n.startswith("vision_model.")}
     misread = () if not wanted else layers if misread_kind(checkpoint) else parts
 
-    def marked(name: str, layer: Int8Layer) -> Int8Layer:
+    def marked(name: str, layer: StoredWeight) -> StoredWeight:
         guarded = name in misread
         return replace(
             layer, guarded=guarded, converted=layer.converted or guarded != layer.guarded

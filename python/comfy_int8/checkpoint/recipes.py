@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from ..ops.checks import MAX_K
+from ..quantized import TensorWiseINT8Layout
 from . import same_s
-from .layout import TensorWiseINT8Layout
 
 Shapes = Mapping[str, tuple[int, ...]]
 

@@ -8,17 +8,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..quantized import QuantizedWeight
 from .entries import Checkpoint
 
 
-def measure(name: str, w: Tensor, codes: Tensor, scale: Tensor, rotation: int) -> dict[str, Any]:
+def measure(name: str, w: Tensor, weight: QuantizedWeight) -> dict[str, Any]:
     """How far a quantised weight is from the original."""
     sums, worst = torch.zeros(4, dtype=torch.float64), 0.0
     rows = max(1, (1 << 18) // w.shape[1])  # in pieces, which stay in cache
-    for original, *quantised in zip(
-        w.split(rows), codes.split(rows), scale.split(rows), strict=True
-    ):
-        exact, restored = original.float(), torch.ops.int8.dequantize(*quantised, rotation)
+    for start in range(0, len(w), rows):
+        piece = slice(start, start + rows)
+        exact, restored = w[piece].float(), weight[piece].dequantize()
         error = (restored - exact).abs_()
         worst = max(worst, error.max().item())
         sums += torch.stack([error.sum(), *(t.square().sum() for t in (error, exact, restored))])
@@ -27,7 +27,7 @@ def measure(name: str, w: Tensor, codes: Tensor, scale: Tensor, rotation: int) -
     return {
         "tensor": name,
         "shape": list(w.shape),
-        "group_size": rotation,
+        "group_size": weight.layout.convrot_groupsize,
         "max_abs_err": worst,
         "mean_abs_err": absolute / w.numel(),
         "rel_l2": (squared / size) ** 0.5 if size else 0.0,

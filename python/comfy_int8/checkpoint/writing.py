@@ -11,9 +11,9 @@ import torch
 
 from ..errors import CheckpointError
 from ..files import replacing
+from ..quantized.layout import GUARDED
 from .dialects import METADATA_KEY
-from .entries import Checkpoint, Entry, Int8Layer, StoredTensor
-from .layout import GUARDED
+from .entries import Checkpoint, Entry, StoredTensor, StoredWeight
 from .safetensors_files import DTYPES
 
 Progress = Callable[[int, int], None]  # how much is done, and the total
@@ -22,7 +22,7 @@ _ALIGNMENT = 64  # a cache line, so that mapped weights are read without split l
 _DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 
 
-def _marker_fields(layer: Int8Layer) -> dict[str, object]:
+def _marker_fields(layer: StoredWeight) -> dict[str, object]:
     experts = {"num_experts": layer.shape[0]} if len(layer.shape) == 3 else {}
     return layer.layout.to_fields() | experts | ({"format": GUARDED} if layer.guarded else {})
 
@@ -34,14 +34,16 @@ def _parts(name: str, entry: Entry) -> dict[str, StoredTensor]:
     loaded: list[torch.Tensor] = []
 
     def codes() -> torch.Tensor:
-        loaded.extend(entry.load())
+        loaded.extend(entry.load().tensors().values())
         return loaded.pop(0)
 
     prefix = name.removesuffix("weight")
     marker = bytearray(json.dumps(_marker_fields(entry)).encode())
     return {
         name: StoredTensor(torch.int8, entry.shape + (1,) * entry.guarded, codes),
-        prefix + "weight_scale": StoredTensor(torch.float32, entry.scale_shape, loaded.pop),
+        prefix + "weight_scale": StoredTensor(
+            torch.float32, tuple(entry.outline.scale.shape), loaded.pop
+        ),
         prefix + "comfy_quant": StoredTensor.of(torch.frombuffer(marker, dtype=torch.uint8)),
     }
 

@@ -6,7 +6,7 @@ import math
 import sys
 from collections import defaultdict
 
-from ..checkpoint import Entry, Int8Layer, open_checkpoint
+from ..checkpoint import Entry, StoredWeight, open_checkpoint
 from .common import add_source, size
 
 
@@ -17,13 +17,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _kind(entry: Entry) -> str:
-    if not isinstance(entry, Int8Layer):
+    if not isinstance(entry, StoredWeight):
         return str(entry.dtype).removeprefix("torch.")
     layout = entry.layout
     rotation = f"ConvRot {layout.convrot_groupsize}" if layout.convrot_groupsize else "no rotation"
     scale = f"{layout.scale_groupsize} inputs" if layout.scale_groupsize else "row"
     guard = ", guarded" * entry.guarded
-    return f"INT8, {rotation}, a scale per {scale if entry.scale_shape else 'tensor'}{guard}"
+    return (
+        f"INT8, {rotation}, a scale per {scale if entry.outline.scale.dim() else 'tensor'}{guard}"
+    )
 
 
 def run(options: argparse.Namespace) -> None:
@@ -32,7 +34,9 @@ def run(options: argparse.Namespace) -> None:
         print(f"Only the index is read: none of its {len(absent)} shards is here", file=sys.stderr)
     else:
         for entry in checkpoint.entries.values():
-            if isinstance(entry, Int8Layer) or not entry.load_briefly:  # a bare map checks nothing
+            if (
+                isinstance(entry, StoredWeight) or not entry.load_briefly
+            ):  # a bare map checks nothing
                 entry.load()  # checks scales and checksums
     entries = checkpoint.entries
     if options.json:

@@ -12,7 +12,8 @@ from ..checkpoint.same_s import TAPS, same_s_decoder
 from ..errors import CheckpointError
 from .decoder import Decoder, as_tensor
 from .modes import decoding
-from .weights import Precision, Projection, Weights, frozen
+from .projection import Projection, frozen
+from .weights import Precision, Weights
 from .windowed import WindowBlock, tokens_at_once
 
 _PATCHES = 16  # for each frame of the latent
@@ -33,7 +34,7 @@ def _block(weights: Weights, width: int, head_dim: int) -> WindowBlock:
     inner = weights.shape("ff.proj_out.weight", width, None)[1]
     # The file has the value first, and the operator takes the gate first.
     glu = weights.matrix("ff.glu_proj", 2 * inner, width)
-    halves = [glu.rows(slice(inner, None)), glu.rows(slice(inner))]
+    halves = [glu[inner:], glu[:inner]]
     projections = (
         weights.linear("attn.to_qkv", 5 * width, width),
         weights.linear("attn.to_out", width, width),

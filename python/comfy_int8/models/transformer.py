@@ -11,7 +11,8 @@ from torch import Tensor, nn
 
 from ..config import Config
 from ..ops import cpu_backend
-from .weights import Projection, Weights, frozen
+from .projection import Projection, frozen
+from .weights import Weights
 
 UNLIMITED = 1 << 30
 
@@ -249,7 +250,7 @@ def _stack_arguments(layers: Iterable[Any], cache: Cache) -> tuple[object, ...] 
         for product in (inner["qkv"], inner["out"], modules["gate_up"], modules["down"]):
             if type(product) is not Projection or product.bias is not None:
                 return None
-            (matrices, own_scales, rotation), *more = product.operands()
+            (rotation, matrices, own_scales), *more = product.operands()
             if more:
                 return None
             weights += matrices

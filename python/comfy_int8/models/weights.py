@@ -1,23 +1,20 @@
-"""How a model takes its tensors from a checkpoint, and the linear layer that holds them."""
+"""How a model takes its tensors from a checkpoint."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import groupby
-from typing import Any, Literal, get_args
+from typing import Literal, get_args
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from ..checkpoint import Checkpoint, Int8Layer, Recipe, StoredTensor, quantized
+from ..checkpoint import Checkpoint, Recipe, StoredTensor, StoredWeight, quantized
 from ..errors import CheckpointError
 from ..ops.checks import FLOAT_DTYPES
+from ..quantized import Weight
+from .projection import Projection
 
 Precision = Literal["stored", "int8", "float"]
-
-
-def frozen(tensor: Tensor) -> nn.Parameter:
-    return nn.Parameter(tensor, requires_grad=False)
 
 
 def default_device(device: torch.device | str | None) -> torch.device:
@@ -29,81 +26,6 @@ def default_device(device: torch.device | str | None) -> torch.device:
         return probe.device
     except (RuntimeError, AssertionError) as error:
         raise ValueError(f"the device {device!r} cannot be used: {error}") from error
-
-
-@dataclass(frozen=True)
-class Matrix:
-    """An [N, K] weight: float values alone, or codes with their scale and rotation."""
-
-    values: Tensor
-    scale: Tensor | None = None
-    rotation: int = 0
-
-    def rows(self, span: slice) -> "Matrix":
-        scale = self.scale[span] if self.scale is not None and self.scale.dim() else self.scale
-        return Matrix(self.values[span], scale, self.rotation)
-
-    def kind(self) -> tuple[int, int]:
-        """Matrices of one kind can share one quantisation of their input."""
-        if self.scale is None:
-            return 0, 0
-        return self.rotation, self.scale.shape[1] if self.scale.dim() else 1
-
-
-class Projection(nn.Module):
-    """Linear layers with one input, whose outputs stand side by side. Each may be INT8 or float.
-
-    `forward` takes the fused options of `torch.ops.int8.linear`. A bias or a residual needs matrices
-    of one kind.
-    """
-
-    def __init__(self, matrices: Sequence[Matrix], bias: Tensor | None = None) -> None:
-        super().__init__()
-        self.bias = None if bias is None else frozen(bias)
-        # For each call of the operator: the names of its weights and scales, and its rotation.
-        self.calls: list[tuple[list[str], list[str], int]] = []
-        for (rotation, _), run in groupby(enumerate(matrices), lambda item: item[1].kind()):
-            weights, scales = [], []
-            for i, matrix in run:
-                weights.append(f"weight{i}")
-                self.register_parameter(weights[-1], frozen(matrix.values))
-                if matrix.scale is not None:
-                    scales.append(f"scale{i}")
-                    self.register_parameter(scales[-1], frozen(matrix.scale))
-            self.calls.append((weights, scales, rotation))
-
-    def operands(self) -> list[tuple[list[Tensor], list[Tensor], int]]:
-        """The weights, scales and rotation of each call."""
-        held: dict[str, Any] = self._parameters
-        return [
-            ([held[n] for n in weights], [held[n] for n in scales], rotation)
-            for weights, scales, rotation in self.calls
-        ]
-
-    def get_extra_state(self) -> Tensor:
-        """Codes mean nothing without their rotation."""
-        return torch.tensor([rotation for *_, rotation in self.calls], device="cpu")
-
-    def set_extra_state(self, state: Tensor) -> None:
-        self.calls = [(*call[:2], r) for call, r in zip(self.calls, state.tolist(), strict=True)]
-
-    def _load_from_state_dict(
-        self, state_dict: dict[str, Tensor], prefix: str, *arguments: Any, **options: Any
-    ) -> None:
-        for name, held in self.named_parameters():
-            given = state_dict.get(prefix + name, held)
-            if given.is_floating_point() != held.is_floating_point():
-                raise RuntimeError(
-                    f"{prefix}{name} is {given.dtype}, and the model's is {held.dtype}"
-                )
-        super()._load_from_state_dict(state_dict, prefix, *arguments, **options)
-
-    def forward(self, x: Tensor, **fused: Any) -> Tensor:
-        parts = [
-            torch.ops.int8.multi_linear.default(x, weights, scales, self.bias, rotation, **fused)
-            for weights, scales, rotation in self.operands()
-        ]
-        return parts[0] if len(parts) == 1 else torch.cat(parts, dim=-1)
 
 
 @dataclass(frozen=True)
@@ -160,11 +82,11 @@ class Weights:
     def float32(self, name: str, *shape: int | None) -> Tensor:
         return self.stored(name, *shape).float()
 
-    def matrix(self, layer: str, n: int | None, k: int) -> Matrix:
+    def matrix(self, layer: str, n: int | None, k: int) -> Weight:
         entry = self.checkpoint.require(f"{self.prefix}{layer}.weight", n, k)
-        if isinstance(entry, Int8Layer) and not (self.dequantize or entry.layout.full_precision):
-            return Matrix(*entry.load(), entry.layout.convrot_groupsize)
-        return Matrix(self.stored(f"{layer}.weight", n, k))
+        if isinstance(entry, StoredWeight) and not (self.dequantize or entry.layout.full_precision):
+            return entry.load()
+        return self.stored(f"{layer}.weight", n, k)
 
     def linear(self, layer: str, n: int, k: int, bias: bool = False) -> Projection:
         return Projection(

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from .weights import Projection, frozen
+from .projection import Projection, frozen
 
 
 def tokens_at_once(device: torch.device) -> int:

@@ -6,8 +6,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from ..checkpoint import TensorWiseINT8Layout
-from ..checkpoint.convert import quantize_weight
+from ..quantized import QuantizedWeight, TensorWiseINT8Layout
 
 _SAMPLES = 512
 
@@ -31,15 +30,15 @@ class Int8Copy:
 
     def __init__(self, layout: TensorWiseINT8Layout) -> None:
         self.layout = layout
-        self._made: tuple[Tensor, Tensor] | None = None
+        self._made: QuantizedWeight | None = None
         self._storage: Callable[[], object] = lambda: None
         self._origin: tuple[object, ...] = ()
         self._sample = torch.empty(0)
 
     def of(
         self, stored: Tensor, weight: Callable[[], Tensor], changes: Sequence[object] = ()
-    ) -> tuple[Tensor, Tensor]:
-        """The codes and scales of `weight()`, which depends only on `stored` and on `changes`."""
+    ) -> QuantizedWeight:
+        """The copy of `weight()`, which depends only on `stored` and on `changes`."""
         origin, sample = (stored.data_ptr(), stored.stride(), *changes), _sample(stored)
         if not (
             self._made
@@ -49,7 +48,7 @@ class Int8Copy:
         ):
             self._made = None  # so that the two copies never exist together
             dither = stored.dtype == torch.int8 and bool(changes)
-            self._made = quantize_weight(weight(), self.layout, dither)
+            self._made = QuantizedWeight.quantize(weight(), self.layout, dither)
             self._storage = weakref.ref(stored.untyped_storage())
             self._origin, self._sample = origin, sample
         return self._made

@@ -8,10 +8,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..checkpoint import Checkpoint, StoredTensor, TensorWiseINT8Layout
-from ..checkpoint.convert import quantize_weight
+from ..checkpoint import Checkpoint, StoredTensor
 from ..checkpoint.dialects import with_int8_layers
 from ..errors import CheckpointError
+from ..quantized import QuantizedWeight, TensorWiseINT8Layout
 from .weight_view import WeightView
 
 
@@ -32,7 +32,8 @@ class Int8Linear(nn.Module):
     `bias`. The attribute `weight` is a read-only float view, for parents that use it directly.
     """
 
-    __jit_unused_properties__ = ["weight", "layout"]  # noqa: RUF012 (TorchScript wants a list)
+    __jit_unused_properties__ = ["weight", "quantized"]  # noqa: RUF012 (TorchScript wants lists)
+    __jit_ignored_attributes__ = ["layout"]  # noqa: RUF012
 
     codes: Tensor
     weight_scale: Tensor
@@ -51,21 +52,16 @@ class Int8Linear(nn.Module):
         super().__init__()
         self.in_features, self.out_features = in_features, out_features
         self.float_dtype = dtype or torch.get_default_dtype()
-        self.set_weight(
-            torch.zeros(out_features, in_features, dtype=torch.int8, device=device),
-            torch.ones(out_features, 1, dtype=torch.float32, device=device),
-            TensorWiseINT8Layout(convrot_groupsize),
-        )
+        layout = TensorWiseINT8Layout(convrot_groupsize)
+        self.set_weight(QuantizedWeight.zeros(layout, out_features, in_features, device))
         zeros = torch.zeros(out_features, dtype=dtype, device=device)
         self.bias = nn.Parameter(zeros) if bias else None
 
     @classmethod
-    def from_codes(
-        cls, like: nn.Linear, codes: Tensor, scale: Tensor, layout: TensorWiseINT8Layout
-    ) -> "Int8Linear":
+    def from_weight(cls, like: nn.Linear, weight: QuantizedWeight) -> "Int8Linear":
         """A layer with this weight, that shares the bias of `like` and takes its dtype and mode."""
         layer = cls(like.in_features, like.out_features, False, "meta", like.weight.dtype)
-        layer.set_weight(codes, scale, layout)
+        layer.set_weight(weight)
         layer.bias = like.bias
         return layer.train(like.training)
 
@@ -77,20 +73,17 @@ class Int8Linear(nn.Module):
         if layout is None:
             sizes = (size for size in (256, 64) if linear.in_features % size == 0)
             layout = TensorWiseINT8Layout(next(sizes, 0))
-        return cls.from_codes(linear, *quantize_weight(linear.weight.detach(), layout), layout)
+        return cls.from_weight(linear, QuantizedWeight.quantize(linear.weight.detach(), layout))
 
-    def set_weight(self, codes: Tensor, scale: Tensor, layout: TensorWiseINT8Layout) -> None:
-        self.register_buffer("codes", codes)
-        self.register_buffer("weight_scale", scale)
-        self.convrot_groupsize = layout.convrot_groupsize
-        self.scale_groupsize = layout.scale_groupsize
-        self.full_precision = layout.full_precision
+    def set_weight(self, weight: QuantizedWeight) -> None:
+        self.register_buffer("codes", weight.codes)
+        self.register_buffer("weight_scale", weight.scale)
+        self.layout = layout = weight.layout
+        self._scriptable_layout = layout.convrot_groupsize, layout.full_precision
 
     @property
-    def layout(self) -> TensorWiseINT8Layout:
-        return TensorWiseINT8Layout(
-            self.convrot_groupsize, self.scale_groupsize, self.full_precision
-        )
+    def quantized(self) -> QuantizedWeight:
+        return QuantizedWeight(self.layout, self.codes, self.weight_scale)
 
     @property
     def weight(self) -> Tensor:
@@ -98,19 +91,18 @@ class Int8Linear(nn.Module):
         return self.dequantize() if torch.compiler.is_compiling() else WeightView(self)
 
     def dequantize(self) -> Tensor:
-        w = torch.ops.int8.dequantize(self.codes, self.weight_scale, self.convrot_groupsize)
-        return w.to(self.float_dtype)
+        return self.quantized.dequantize(self.float_dtype)
 
     def apply_weight(self, x: Tensor, bias: Tensor | None = None) -> Tensor:
-        if self.full_precision:
-            return F.linear(x, self.dequantize(), bias)
+        rotation, full_precision = self._scriptable_layout
+        if full_precision:
+            w = torch.ops.int8.dequantize(self.codes, self.weight_scale, rotation)
+            return F.linear(x, w.to(self.float_dtype), bias)
         if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a test on its own)
             if not x.is_meta and torch.is_autocast_enabled(x.device.type):
                 dtype = torch.get_autocast_dtype(x.device.type)
-                return torch.ops.int8.linear(
-                    x, self.codes, self.weight_scale, bias, self.convrot_groupsize, out_dtype=dtype
-                )
-        return torch.ops.int8.linear(x, self.codes, self.weight_scale, bias, self.convrot_groupsize)
+                return self.quantized.linear(x, bias, out_dtype=dtype)
+        return torch.ops.int8.linear(x, self.codes, self.weight_scale, bias, rotation)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.apply_weight(x, self.bias)
@@ -118,7 +110,7 @@ class Int8Linear(nn.Module):
     def extra_repr(self) -> str:
         return (
             f"in_features={self.in_features}, out_features={self.out_features}, "
-            f"bias={self.bias is not None}, convrot_groupsize={self.convrot_groupsize}"
+            f"bias={self.bias is not None}, convrot_groupsize={self.layout.convrot_groupsize}"
         )
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "Int8Linear":
@@ -168,7 +160,7 @@ class Int8Linear(nn.Module):
         layer = given.require(name, self.out_features, self.in_features)
         if isinstance(layer, StoredTensor):
             raise CheckpointError(given.path, f"it is {layer.dtype}, and the layer is INT8", name)
-        codes, scale = layer.load()
+        weight = layer.load()
         if not local_metadata.get("assign_to_params_buffers"):
-            codes, scale = (t.to(self.codes.device, copy=True) for t in (codes, scale))
-        self.set_weight(codes, scale, layer.layout)
+            weight = weight.map(lambda tensor: tensor.to(self.codes.device, copy=True))
+        self.set_weight(weight)

@@ -4,13 +4,15 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
+from operator import methodcaller
 
 import torch
 from torch import Tensor, nn
 
-from ..checkpoint import Checkpoint, Entry, Int8Layer, StoredTensor, open_checkpoint
+from ..checkpoint import Checkpoint, Entry, StoredTensor, StoredWeight, open_checkpoint
 from ..errors import CheckpointError
 from ..files import PathLike
+from ..quantized import QuantizedWeight
 from .linear import Int8Linear
 from .meta_buffers import values_for_meta_buffers
 from .tree import Model, aliases, is_swappable, owner_of, swap, uncompiled, unsaved_buffers
@@ -132,7 +134,7 @@ def load_model(
 
 def _fill(model: nn.Module, checkpoint: Checkpoint, lasting: Checkpoint, strict: bool) -> None:
     """`lasting` is the same checkpoint, for the tensors that the model will keep."""
-    layers: dict[nn.Linear | Int8Linear, tuple[Tensor, Tensor, Int8Layer]] = {}
+    layers: dict[nn.Linear | Int8Linear, QuantizedWeight] = {}
     tensors: dict[bool, dict[str, Tensor]] = defaultdict(dict)  # by whether they are new
     for target, tied in aliases(model):
         owner = owner_of(model, tied[0])
@@ -141,15 +143,14 @@ def _fill(model: nn.Module, checkpoint: Checkpoint, lasting: Checkpoint, strict:
             continue  # the scale and the marker come with the weight
         for i, names in enumerate(_ties(model, checkpoint, tied)):
             name, entry = names[0], checkpoint.entries.get(names[0])
-            if is_int8 or (isinstance(entry, Int8Layer) and is_swappable(model, names)):
+            if is_int8 or (isinstance(entry, StoredWeight) and is_swappable(model, names)):
                 entry, owner = lasting.require(name, *target.shape), owner_of(model, name)
-                if not isinstance(entry, Int8Layer):
+                if not isinstance(entry, StoredWeight):
                     raise CheckpointError(
                         checkpoint.path, "it is float, and the layer is INT8", name
                     )
                 assert isinstance(owner, nn.Linear | Int8Linear)
-                codes, scale = (t.to(_device_of(target)) for t in entry.load())
-                layers[owner] = (codes, scale, entry)
+                layers[owner] = entry.load().map(methodcaller("to", _device_of(target)))
             else:
                 is_new = target.is_meta or i > 0
                 value = _read_tensor(lasting if is_new else checkpoint, name, target, is_new)
@@ -168,9 +169,9 @@ def _fill(model: nn.Module, checkpoint: Checkpoint, lasting: Checkpoint, strict:
     for is_new, values in tensors.items():
         model.load_state_dict(values, strict=False, assign=is_new)
     replacements: dict[nn.Module, Int8Linear] = {}
-    for layer, (codes, scale, entry) in layers.items():
+    for layer, weight in layers.items():
         if isinstance(layer, Int8Linear):
-            layer.set_weight(codes, scale, entry.layout)
+            layer.set_weight(weight)
         else:
-            replacements[layer] = Int8Linear.from_codes(layer, codes, scale, entry.layout)
+            replacements[layer] = Int8Linear.from_weight(layer, weight)
     swap(model, replacements)

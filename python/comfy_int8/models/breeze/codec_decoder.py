@@ -9,8 +9,9 @@ from torch import Tensor, nn
 
 from ...config import Config
 from ..modes import inference
+from ..projection import Projection, frozen
 from ..transformer import gated_transformer
-from ..weights import Matrix, Projection, Weights, frozen
+from ..weights import Weights
 
 History = dict[nn.Module, Tensor]  # the last input columns of each convolution
 
@@ -128,7 +129,7 @@ class CodecDecoder(nn.Module):
         mixers = [
             g.float32("output_proj.weight", width, width // 2, 1)[..., 0] for g in (first, rest)
         ]
-        self.mixer = Projection([Matrix(torch.cat(mixers, dim=1))])
+        self.mixer = Projection([torch.cat(mixers, dim=1)])
         self.pre_conv = Conv(weights / "pre_conv", (width, latent, 3))
         inner = weights / "pre_transformer"
         window = (config.integer("sliding_window") - 1, 0)

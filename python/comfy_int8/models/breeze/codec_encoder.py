@@ -6,8 +6,9 @@ from torch import Tensor, nn
 
 from ...config import Config
 from ...ops.convolution import conv1d
+from ..projection import frozen
 from ..transformer import Attention, Layer, Sizes, Transformer, rope_frequencies
-from ..weights import Weights, frozen
+from ..weights import Weights
 from .codec_decoder import codebook
 
 

@@ -8,8 +8,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ...config import Config
+from ..projection import Projection, frozen
 from ..transformer import Cache, gated_transformer
-from ..weights import Matrix, Projection, Weights, frozen
+from ..weights import Weights
 from .prompts import Segment
 from .text_encoder import TextEncoder
 
@@ -26,7 +27,7 @@ class DepthDecoder(nn.Module):
         heads = weights.stored(
             "codebooks_head.weight", books - 1, hidden, classes, briefly=True
         )  # [in, out]
-        self.heads = nn.ModuleList(Projection([Matrix(head.t().contiguous())]) for head in heads)
+        self.heads = nn.ModuleList(Projection([head.t().contiguous()]) for head in heads)
 
     def forward(self, x: Tensor, cache: Cache | None, start: int) -> Tensor:
         """The logits of the code whose index is the position of x's last token."""

@@ -7,8 +7,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ...config import Config
+from ..projection import frozen
 from ..transformer import UNLIMITED, Attention, GemmaLayer, Sizes, Transformer, rope_frequencies
-from ..weights import Weights, frozen
+from ..weights import Weights
 
 _NORMS = ("pre_self_attn", "post_self_attn", "pre_feedforward", "post_feedforward")
 

@@ -11,7 +11,8 @@ from ...checkpoint.recipes import SAM3D_SIGNATURE
 from ...errors import CheckpointError
 from ..decoder import Decoder
 from ..modes import decoding
-from ..weights import Precision, Weights, frozen
+from ..projection import frozen
+from ..weights import Precision, Weights
 from ..windowed import WindowBlock, tokens_at_once
 from .latents import GRID, StructuredLatent, cell_numbers
 from .splats import VALUES_PER_GAUSSIAN, Splats
