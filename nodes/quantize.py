@@ -6,8 +6,8 @@ from typing import Any
 from comfy_api.latest import io, ui
 
 from ..python.comfy_int8.checkpoint import Recipe, convert, open_checkpoint
+from ..python.comfy_int8.checkpoint.families import prepared
 from ..python.comfy_int8.checkpoint.guard import misread_kind
-from ..python.comfy_int8.checkpoint.same_s import with_same_s_decoder
 from . import host
 
 _KINDS = (host.BREEZE_FOLDER, host.SAM3D_FOLDER, "diffusion_models", "text_encoders", "checkpoints")
@@ -64,7 +64,7 @@ class Int8QuantizeCheckpoint(io.ComfyNode):
             raise FileExistsError(f"{destination} exists; turn on `overwrite` to replace it")
         recipe = Recipe(host.globs(include), host.globs(exclude))
         opened = open_checkpoint(source)
-        if kind := misread_kind(with_same_s_decoder(opened)):
+        if kind := misread_kind(prepared(opened)):
             raise ValueError(
                 f"{source.name} is {kind}, and ComfyUI could not load an INT8 copy of it"
             )

@@ -2,6 +2,7 @@
 
 import ast
 import re
+from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 
 from helpers import ROOT
@@ -33,6 +34,18 @@ def test_python():
         for top, *rest in (name.split(".") for name in imports(file)):
             assert top not in HOST, file
             assert top != "comfy_int8" or rank(rest[0]) <= own, (file, rest)
+
+
+def test_no_modules_import_each_other():
+    files = {
+        ".".join(file.relative_to(PACKAGE.parent).with_suffix("").parts): file
+        for file in PACKAGE.rglob("*.py")
+    }
+    graph = {
+        module: {part for name in imports(file) for part in (name, name.rpartition(".")[0])}
+        for module, file in files.items()
+    }
+    assert set(TopologicalSorter(graph).static_order()) >= files.keys()  # it raises at a circle
 
 
 def test_kernels_know_nothing_above_them():

@@ -9,8 +9,8 @@ from safetensors.torch import load_file, save_file
 
 from comfy_int8 import CheckpointError, SameSDecoder
 from comfy_int8.checkpoint import open_checkpoint
-from comfy_int8.checkpoint.same_s import same_s_decoder
 from comfy_int8.cli import main
+from comfy_int8.models.same_s.files import same_s_decoder
 
 PREFIX = "pretransform.model."
 

@@ -25,7 +25,8 @@ from random_mlc import write_cache
 
 import comfy_int8
 from comfy_int8.checkpoint import Recipe, convert, open_checkpoint
-from comfy_int8.checkpoint.latents import AUDIO_FORMS, read_latent
+from comfy_int8.models.latents import read_latent
+from comfy_int8.models.same_s.job import LATENT_FORMS
 from comfy_int8.speech.scripts import parse_script
 
 EXPLAINED = r"the script|(the latent|feats) must be \["  # of input that is no file
@@ -101,7 +102,7 @@ def latent(suffix, damage, checked):
 
 def audio_latent(folder):
     np.save(folder / "a.npy", np.ones((1, 256, 1), np.float32))
-    return folder / "a.npy", lambda path: read_latent(path, AUDIO_FORMS), damaged_bytes, False
+    return folder / "a.npy", lambda path: read_latent(path, LATENT_FORMS), damaged_bytes, False
 
 
 def voice(folder):

@@ -14,7 +14,7 @@ from random_decoders import surface
 from safetensors.torch import save_file
 
 import comfy_int8
-from comfy_int8.cli.audio_files import audio_writer
+from comfy_int8.speech.audio_files import audio_writer
 
 pytestmark = pytest.mark.skipif(
     sys.platform != "linux", reason="these use fork and resource limits"

@@ -10,11 +10,10 @@ from ..errors import CheckpointError
 from ..files import check_destination, replacing
 from ..quantized import QuantizedWeight, TensorWiseINT8Layout
 from .entries import Checkpoint, StoredTensor, StoredWeight
+from .families import family_of, prepared
 from .guard import misread_parts, refuse_adapters, with_guards
 from .recipes import NOTHING_CHOSEN, Recipe, linear_weights
 from .report import measure, summarize
-from .same_s import SIGNATURE as SAME_S_SIGNATURE
-from .same_s import with_same_s_decoder
 from .writing import Progress, write_checkpoint
 
 
@@ -49,8 +48,8 @@ def quantized(
 
     kept = () if recipe.include else misread_parts(shapes)
     open_to_choice = [name for name in floats if name not in kept]
-    if SAME_S_SIGNATURE in shapes:  # the INT8 decoder stands beside ComfyUI's float copy
-        open_to_choice = [name for name in open_to_choice if not name.startswith("pretransform.")]
+    if family := family_of(shapes):
+        open_to_choice = [n for n in open_to_choice if not n.startswith(family.always_float)]
     chosen = recipe.choose(shapes, open_to_choice)
     layers = {name: layer(name, layout) for name, layout in chosen.items()}
     return replace(source, entries={**source.entries, **layers})
@@ -64,7 +63,7 @@ def converted(
     guard: bool = True,
 ) -> Checkpoint:
     """What `convert` writes."""
-    result = with_guards(quantized(with_same_s_decoder(source), recipe, measurements), guard)
+    result = with_guards(quantized(prepared(source), recipe, measurements), guard)
     if not any(layer.converted for layer in result.int8_layers().values()):
         refuse_adapters(source, source.entries)
         already = len(source.int8_layers())

@@ -13,6 +13,7 @@ from dataclasses import replace
 
 from ..errors import CheckpointError
 from .entries import Checkpoint, StoredWeight
+from .families import family_of
 from .recipes import ADAPTER
 
 
@@ -49,7 +50,6 @@ _READ_RIGHT = _any_of(
     r"detector\.backbone\.",  # SAM 3
     r"backbone\.embeddings\.patch_embeddings\.",  # Depth Anything 3
     r"decoder\.transformer_blocks\.0\.scale1$",  # MiniMax H3's VAE
-    r"depth_decoder\.codebooks_head\.",  # Breeze, whose other loaders read its published INT8 files
 )
 # Two text encoders that only a shape tells from their kin.
 _T5_XXL = ("encoder.block.23.layer.1.DenseReluDense.wi_1.weight", (10240, 4096))
@@ -95,7 +95,8 @@ def misread_kind(checkpoint: Checkpoint) -> str | None:
     }
     if _ACE_STEP_QWEN in shapes.items():
         return "ACE-Step's smaller text encoder"
-    if _T5_XXL in shapes.items() or any(map(_READ_RIGHT.search, shapes)):
+    is_known = (family := family_of(shapes)) and family.is_read_right
+    if is_known or _T5_XXL in shapes.items() or any(map(_READ_RIGHT.search, shapes)):
         return None
     for kind, pattern in _MISREAD_FILES.items():
         if any(map(pattern.search, shapes)):

@@ -5,9 +5,10 @@ from pathlib import Path
 
 from ..errors import CheckpointError
 from ..files import PathLike, unreadable
-from . import cpu_amx, mlc_cache, numpy_files, pickles
+from . import mlc_cache, numpy_files, pickles
 from .dialects import with_int8_layers
 from .entries import Checkpoint
+from .families import file_formats
 from .safetensors_files import has_safetensors_header, read_safetensors
 from .shards import find_checkpoints, read_with_shards
 
@@ -19,7 +20,7 @@ def _checkpoint_in(folder: Path) -> Path:
         if (folder / name).is_file():
             return folder / name
     others = [
-        *folder.glob(f"*{cpu_amx.MANIFEST_SUFFIX}"),
+        *(file for own in file_formats() for file in folder.glob(own.pattern)),
         *find_checkpoints(folder, "*pytorch_model*.bin"),
     ]
     found = (
@@ -38,9 +39,10 @@ def _checkpoint_in(folder: Path) -> Path:
 def _read_file(path: Path) -> Checkpoint:
     if not path.is_file():
         raise CheckpointError(path, "there is no such file")
-    suffix, manifest = path.suffix.lower(), cpu_amx.manifest_of(path)
-    if suffix in (".bin", ".txt") and manifest.is_file():
-        return cpu_amx.read_cpu_amx(manifest)
+    for own in file_formats():
+        if checkpoint := own.read(path):
+            return checkpoint
+    suffix = path.suffix.lower()
     if has_safetensors_header(path):
         return read_safetensors(path)
     if suffix == ".json":
@@ -52,11 +54,12 @@ def _read_file(path: Path) -> Checkpoint:
     if is_archive:
         return pickles.read_pickle(path)
     if suffix in pickles.SUFFIXES:
-        blob = (
-            f". A cpu-amx blob needs {manifest.name} beside it; for an MLC shard, give its folder"
-        )
+        advice = [
+            *(own.advice(path) for own in file_formats()),
+            "for an MLC shard, give its folder",
+        ]
         cause = "it is no archive of torch.save from PyTorch 1.6 or later"
-        raise unreadable(path, cause + blob * (suffix == ".bin"))
+        raise unreadable(path, cause + f". {'; '.join(advice)}" * (suffix == ".bin"))
     return read_safetensors(path)
 
 

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 
 from ..ops.checks import MAX_K
 from ..quantized import TensorWiseINT8Layout
-from . import same_s
+from .families import family_of
 
 Shapes = Mapping[str, tuple[int, ...]]
 
@@ -31,15 +31,6 @@ _GATE = re.compile(r"(mlp|moe)\.gate\.weight$", re.IGNORECASE)
 ADAPTER = re.compile(r"lora\w*[._](up|down|mid|A|B)\.|\.[ab][12]\.weight$|^\d{3,4}\.[01]\.linear")
 _IN_BLOCK = re.compile(r"(^|\.)\d+\..+\.weight$")
 _GPT2_LAYER = re.compile(r"\.(c_attn|q_attn|c_proj|c_fc)\.weight$")
-# Models that are recognised by one tensor's name, and the layers that their publishers quantise.
-BREEZE_SIGNATURE = "depth_decoder.codebooks_head.weight"
-SAM3D_SIGNATURE = "offset_perturbation"
-_KNOWN_MODELS = {
-    SAM3D_SIGNATURE: re.compile(r"^blocks\.\d+\.(attn\.to_(qkv|out)|mlp\.mlp\.[02])\.weight$"),
-    BREEZE_SIGNATURE: re.compile(
-        r"^(text_encoder|backbone_model|depth_decoder\.model)\.layers\.\d+\..*_proj\.weight$"
-    ),
-}
 
 
 def _is_gpt2(shapes: Shapes) -> bool:
@@ -110,14 +101,16 @@ class Recipe:
                 if not any(_matches(name, [pattern]) for name in linear):
                     raise ValueError(f"the pattern {pattern!r} matches no float linear layer")
             return [name for name in linear if _matches(name, self.include)]
-        for signature, layers in _KNOWN_MODELS.items():
-            if signature in shapes:
-                return [name for name in linear if layers.search(name)]
         # Outside a model's numbered blocks, a name says too little of what a matrix is.
         has_blocks = any(_IN_BLOCK.search(name) and len(s) == 2 for name, s in shapes.items())
-        inner = [name for name in linear if not _is_kept_float(name, *shapes[name])]
-        outer = same_s.OUTER_LAYERS if same_s.SIGNATURE in shapes else ()
-        return [name for name in inner if _IN_BLOCK.search(name) or not has_blocks or name in outer]
+        family = family_of(shapes)
+
+        def is_chosen(name: str) -> bool:
+            is_inner = bool(_IN_BLOCK.search(name)) or not has_blocks
+            usually = is_inner and not _is_kept_float(name, *shapes[name])
+            return family.quantizes(name, usually) if family else usually
+
+        return list(filter(is_chosen, linear))
 
     def choose(self, shapes: Shapes, linear: Sequence[str]) -> dict[str, TensorWiseINT8Layout]:
         """A layout for each chosen name among `linear`. `shapes` covers the whole model."""

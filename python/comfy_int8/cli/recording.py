@@ -7,8 +7,8 @@ from pathlib import Path
 
 from ..files import creating, free_name, put_in_place
 from ..models.breeze.narration import Chunk
+from ..speech.audio_files import audio_writer
 from ..speech.subtitles import Cue
-from .audio_files import audio_writer
 
 
 def write_raw(chunks: Iterable[Chunk]) -> list[Cue]:

@@ -7,10 +7,11 @@ from pathlib import Path
 from ..files import check_destination, replacing
 from ..models.breeze import BreezeTTS, Voice
 from ..models.breeze.download import WEIGHTS, download
+from ..models.breeze.files import weights_files
+from ..speech.audio_files import check_audio_name
 from ..speech.clips import read_clip
 from ..speech.subtitles import to_srt
 from ..speech.whisper import DEFAULT_MODEL, transcribe
-from .audio_files import check_audio_name
 from .cast import cast_files, read_cast
 from .common import add_model_options, path, progress_bar
 from .recording import write_file, write_raw
@@ -98,11 +99,9 @@ def _check_outputs(options: argparse.Namespace) -> None:
         raise ValueError("--save-voice needs --voice, and a name that ends in .safetensors")
     if (options.transcript or options.whisper) and not options.voice:
         raise ValueError("--transcript and --whisper describe the clip that --voice names")
-    folder = options.model if options.model.is_dir() else options.model.parent
     taken = [file for file in (options.file, options.voice, options.model) if file]
     taken += cast_files(options.cast or ())
-    taken += folder.glob("Breeze*.safetensors")
-    taken += folder.glob("model*.safetensors")
+    taken += weights_files(options.model)
     for file in filter(None, (options.output, options.srt, options.save_voice)):
         check_destination(file, taken, options.overwrite or file is not options.save_voice)
         taken.append(file)

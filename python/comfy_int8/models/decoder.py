@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from ..checkpoint import Checkpoint, open_checkpoint
-from ..checkpoint.latents import MAX_VALUES
 from ..errors import CheckpointError
 from ..files import PathLike
 from ..nn.prebuilt import Prebuilt
+from .latents import MAX_VALUES
 from .modes import decoding
 from .weights import Precision, default_device
 

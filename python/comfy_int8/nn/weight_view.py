@@ -1,14 +1,22 @@
 """What a parent module sees when it reads an INT8 layer's `.weight`."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-if TYPE_CHECKING:
-    from .linear import Int8Linear
+from ..quantized import QuantizedWeight
+
+
+class Layer(Protocol):
+    float_dtype: torch.dtype
+
+    @property
+    def quantized(self) -> QuantizedWeight: ...
+
+    def apply_weight(self, x: Tensor, bias: Tensor | None = None) -> Tensor: ...
 
 
 class WeightView(Tensor):
@@ -18,11 +26,12 @@ class WeightView(Tensor):
     codes, both would give noise.
     """
 
-    layer: "Int8Linear"
+    layer: Layer
 
-    def __new__(cls, layer: "Int8Linear") -> "WeightView":
+    def __new__(cls, layer: Layer) -> "WeightView":
+        weight = layer.quantized
         view = Tensor._make_wrapper_subclass(
-            cls, layer.codes.shape, dtype=layer.float_dtype, device=layer.codes.device
+            cls, weight.shape, dtype=layer.float_dtype, device=weight.codes.device
         )
         view.layer = layer
         return view
@@ -46,6 +55,6 @@ class WeightView(Tensor):
         if func._schema.is_mutable and isinstance((kwargs or {}).get("out", args[0]), cls):
             raise RuntimeError("an INT8 layer's weight is read-only; change it before quantising")
         args, kwargs = tree_map_only(
-            cls, lambda view: view.layer.dequantize(), (args, kwargs or {})
+            cls, lambda view: view.layer.quantized.dequantize(view.dtype), (args, kwargs or {})
         )
         return func(*args, **kwargs)

@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from ...checkpoint import Checkpoint, open_checkpoint
-from ...checkpoint.recipes import BREEZE_SIGNATURE
 from ...checkpoint.shards import find_checkpoints
 from ...errors import CheckpointError
 
+SIGNATURE = "depth_decoder.codebooks_head.weight"
 REPOSITORY = "drbaph/Breeze-TTS-2-comfyui"
 CODEC = "audio_tokenizer"
 COMPANIONS = ("config.json", "tokenizer.json", f"{CODEC}/config.json", f"{CODEC}/model.safetensors")
@@ -20,7 +20,7 @@ def _most_quantised(folder: Path) -> Checkpoint:
             found.append(open_checkpoint(path))
         except CheckpointError as error:
             faults.append(error)
-    found = [checkpoint for checkpoint in found if BREEZE_SIGNATURE in checkpoint.entries]
+    found = [checkpoint for checkpoint in found if SIGNATURE in checkpoint.entries]
     if not found:
         raise faults[0] if faults else CheckpointError(folder, "it holds no Breeze-TTS-2 weights")
     return max(found, key=lambda checkpoint: len(checkpoint.int8_layers()))
@@ -29,10 +29,16 @@ def _most_quantised(folder: Path) -> Checkpoint:
 def open_weights(path: Path) -> Checkpoint:
     """Opens a weights file, or the one with the most INT8 layers in a folder."""
     checkpoint = _most_quantised(path) if path.is_dir() else open_checkpoint(path)
-    if BREEZE_SIGNATURE not in checkpoint.entries:
+    if SIGNATURE not in checkpoint.entries:
         cause = "this tensor is missing, so these are not Breeze-TTS-2's weights"
-        raise CheckpointError(checkpoint.path, cause, BREEZE_SIGNATURE)
+        raise CheckpointError(checkpoint.path, cause, SIGNATURE)
     if missing := [name for name in COMPANIONS if not (checkpoint.path.parent / name).is_file()]:
         cause = f"its folder also needs {', '.join(missing)}, from huggingface.co/{REPOSITORY}"
         raise CheckpointError(checkpoint.path, cause)
     return checkpoint
+
+
+def weights_files(path: Path) -> list[Path]:
+    """Those that lie in the model's folder, under the names that its publishers use."""
+    folder = path if path.is_dir() else path.parent
+    return [*folder.glob("Breeze*.safetensors"), *folder.glob("model*.safetensors")]

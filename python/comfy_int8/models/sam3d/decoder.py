@@ -7,7 +7,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ...checkpoint import Checkpoint, Progress
-from ...checkpoint.recipes import SAM3D_SIGNATURE
 from ...errors import CheckpointError
 from ..decoder import Decoder
 from ..modes import decoding
@@ -17,6 +16,7 @@ from ..windowed import WindowBlock, tokens_at_once
 from .latents import GRID, StructuredLatent, cell_numbers
 from .splats import VALUES_PER_GAUSSIAN, Splats
 
+SIGNATURE = "offset_perturbation"
 _HEAD_DIM = 64
 _WINDOW = 8
 
@@ -63,17 +63,15 @@ class Sam3dGaussianDecoder(Decoder):
 
     def __init__(self, checkpoint: Checkpoint, precision: Precision = "stored") -> None:
         super().__init__(checkpoint)
-        if SAM3D_SIGNATURE not in checkpoint.entries:
+        if SIGNATURE not in checkpoint.entries:
             cause = "this tensor is missing, so this is not SAM 3D's Gaussian decoder"
-            raise CheckpointError(checkpoint.path, cause, SAM3D_SIGNATURE)
+            raise CheckpointError(checkpoint.path, cause, SIGNATURE)
         weights = Weights.at_precision(checkpoint, precision)
         width, self.latent_channels = weights.shape("input_layer.weight", None, None)
         if width % _HEAD_DIM:
             cause = f"the width must be a multiple of {_HEAD_DIM}, got {width}"
             raise CheckpointError(checkpoint.path, cause, "input_layer.weight")
-        self.perturbation = frozen(
-            weights.float32(SAM3D_SIGNATURE, *weights.shape(SAM3D_SIGNATURE, None, 3))
-        )
+        self.perturbation = frozen(weights.float32(SIGNATURE, *weights.shape(SIGNATURE, None, 3)))
         self.input_weight = frozen(weights.float32("input_layer.weight", width, None))
         self.input_bias = frozen(weights.float32("input_layer.bias", width))
         self.blocks = nn.ModuleList(_block(block, width) for block in weights.numbered("blocks"))

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import torch.nn.functional as F
 from torch import Tensor
 
-from ...checkpoint.latents import read_latent
 from ...errors import CheckpointError
 from ...files import PathLike
 from ..decoder import as_tensor
+from ..latents import read_latent
 
 GRID = 64
 MAX_VOXELS = 1 << 20  # in a whole batch: four full grids

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import torch.nn.functional as F
 from torch import Tensor
 
-from ...checkpoint.latents import read_optional
 from ...errors import CheckpointError
 from ...files import PathLike
 from ..decoder import as_tensor
+from ..latents import read_optional
 
 _FORMS = [
     [holder + name for name in ("rotation", "translation", "scale")]

@@ -10,11 +10,10 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from ..errors import CheckpointError
-from .entries import Checkpoint, Entry, StoredTensor
+from ...checkpoint import Checkpoint, Entry, StoredTensor
+from ...errors import CheckpointError
 
 SIGNATURE = "blocks.0.ff.glu_proj.weight"
-OUTER_LAYERS = ("project_in.weight", "mapping.weight")  # quantised too, as upstream does
 TAPS = 3
 IS_SAME_L = "this is SAME-L, and only SAME-S is read; it decodes the same latents"
 

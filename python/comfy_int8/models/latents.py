@@ -6,13 +6,12 @@ from collections.abc import Iterable, Sequence
 import torch
 from torch import Tensor
 
+from ..checkpoint import Checkpoint, StoredTensor
+from ..checkpoint.reading import read_tensors
 from ..errors import CheckpointError
 from ..files import PathLike
-from .entries import Checkpoint, StoredTensor
-from .reading import read_tensors
 
 MAX_VALUES = 1 << 25  # over three hours of audio, which take 4.3 GB decoded
-AUDIO_FORMS = [(name,) for name in ("latent_tensor", "latent", "latents", "samples")]
 
 
 def _stored(file: Checkpoint) -> dict[str, StoredTensor]:

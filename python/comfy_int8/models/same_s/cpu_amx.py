@@ -8,14 +8,15 @@ from pathlib import Path
 
 import torch
 
-from ..errors import CheckpointError
-from ..files import read_small, unreadable
-from ..quantized import QuantizedWeight, TensorWiseINT8Layout
-from . import same_s
-from .entries import Checkpoint, Entry, StoredTensor, StoredWeight, finite_scale
-from .raw_files import check_size, map_tensor
+from ...checkpoint.entries import Checkpoint, Entry, StoredTensor, StoredWeight, finite_scale
+from ...checkpoint.families import FileFormat
+from ...checkpoint.raw_files import check_size, map_tensor
+from ...errors import CheckpointError
+from ...files import read_small, unreadable
+from ...quantized import QuantizedWeight, TensorWiseINT8Layout
+from .files import IS_SAME_L, TAPS, as_matrix
 
-MANIFEST_SUFFIX = "_manifest.txt"
+_SUFFIX = "_manifest.txt"
 _LINE = re.compile(r"(\S+)\s+(i8|f32)((?:\s+[0-9]{1,15}){3,4})")
 _DTYPES = {"i8": torch.int8, "f32": torch.float32}
 _LAYERS = {
@@ -52,7 +53,7 @@ def _arrays(manifest: Path, blob: Path) -> dict[str, StoredTensor]:
         arrays[name] = StoredTensor(dtype, tuple(shape), load)
         end += arrays[name].nbytes
     if "map.q" in arrays:
-        raise CheckpointError(manifest, same_s.IS_SAME_L)
+        raise CheckpointError(manifest, IS_SAME_L)
     check_size(blob, end, manifest)
     return arrays
 
@@ -64,7 +65,7 @@ def _layer(
     if (
         not name.endswith(".q")
         or len(codes.shape) != 2
-        or (name == "conv.q" and codes.shape[0] % same_s.TAPS)
+        or (name == "conv.q" and codes.shape[0] % TAPS)
     ):
         raise CheckpointError(manifest, "this is no matrix of SAME-S", name)
     k, n = codes.shape
@@ -75,7 +76,7 @@ def _layer(
     def load() -> QuantizedWeight:
         w = codes.load().t()
         if name == "conv.q":
-            w = same_s.as_matrix(w.unflatten(1, (-1, same_s.TAPS)))
+            w = as_matrix(w.unflatten(1, (-1, TAPS)))
         return QuantizedWeight(
             outline.layout, w.contiguous(), finite_scale(scale, blob, name).view(n, 1)
         )
@@ -83,16 +84,17 @@ def _layer(
     return StoredWeight(outline, load, converted=True)
 
 
-def manifest_of(path: Path) -> Path:
+def _manifest_of(path: Path) -> Path:
     """Takes either file of a pair."""
-    return (
-        path if path.name.endswith(MANIFEST_SUFFIX) else path.with_name(path.stem + MANIFEST_SUFFIX)
-    )
+    return path if path.name.endswith(_SUFFIX) else path.with_name(path.stem + _SUFFIX)
 
 
-def read_cpu_amx(manifest: Path) -> Checkpoint:
-    """The decoder under the names of `same_s.py`. Its codes are only transposed."""
-    blob = manifest.with_name(manifest.name.removesuffix(MANIFEST_SUFFIX) + ".bin")
+def _read(path: Path) -> Checkpoint | None:
+    """The decoder under the names of `files.py`. Its codes are only transposed."""
+    manifest = _manifest_of(path)
+    if path.suffix.lower() not in (".bin", ".txt") or not manifest.is_file():
+        return None
+    blob = manifest.with_name(manifest.name.removesuffix(_SUFFIX) + ".bin")
     arrays = _arrays(manifest, blob)
     entries: dict[str, Entry] = {}
     for name, array in arrays.items():
@@ -103,3 +105,8 @@ def read_cpu_amx(manifest: Path) -> Checkpoint:
         elif parts[-1] != "scale":
             entries[ours] = array
     return Checkpoint(blob, entries, {}, (blob, manifest))
+
+
+CPU_AMX = FileFormat(
+    f"*{_SUFFIX}", _read, lambda path: f"A cpu-amx blob needs {_manifest_of(path).name} beside it"
+)

@@ -1,4 +1,4 @@
-"""SAME-S, the decoder of Stable Audio 3."""
+"""The network that turns a latent into audio."""
 
 from collections.abc import Iterable, Iterator
 from itertools import chain
@@ -7,14 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..checkpoint import Checkpoint, Progress
-from ..checkpoint.same_s import TAPS, same_s_decoder
-from ..errors import CheckpointError
-from .decoder import Decoder, as_tensor
-from .modes import decoding
-from .projection import Projection, frozen
-from .weights import Precision, Weights
-from .windowed import WindowBlock, tokens_at_once
+from ...checkpoint import Checkpoint, Progress
+from ...errors import CheckpointError
+from ..decoder import Decoder, as_tensor
+from ..modes import decoding
+from ..projection import Projection, frozen
+from ..weights import Precision, Weights
+from ..windowed import WindowBlock, tokens_at_once
+from .files import TAPS, same_s_decoder
 
 _PATCHES = 16  # for each frame of the latent
 _FRAME = 1 + _PATCHES  # its tokens
