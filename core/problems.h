@@ -28,7 +28,7 @@ using Matrix = BasicMatrix<const char>;
 using MutableMatrix = BasicMatrix<char>;
 
 // How a weight's values are stored. A quantised format's number is its bits for each value.
-enum class Format : uint8_t { kFloat = 0, kInt8 = 8 };
+enum class Format : uint8_t { kFloat = 0, kW3 = 3, kW4 = 4, kW5 = 5, kW6 = 6, kInt8 = 8 };
 
 // One [N, K] weight as the checkpoint stores it.
 struct Weight {
@@ -38,6 +38,10 @@ struct Weight {
   int64_t n = 0;
   int64_t k = 0;
   int64_t groups = 1;
+  // What turns low-bit codes into INT8: see low_bits.h. Such a weight has one `scale` a row.
+  Matrix group_scale = {};  // float8 e4m3 [N, K / group_size]
+  int64_t group_size = 0;   // a power of two, from 16 to 256
+  Matrix codebook = {};     // float32, a level for each code; optional
 };
 
 // The gated activations read rows of 2K values, the gate first. kDynamicTanh is
@@ -89,6 +93,14 @@ struct Quantize {
   char* codes = nullptr;    // [n, k]
   float* scales = nullptr;  // [n, groups], or one
   int64_t seed = 0;  // above 0, rounds up with the probability of the fraction; on the CPU only
+};
+
+struct QuantizeLowBits {
+  Quantize rows;  // with one scale a row; its `codes` are the bit planes
+  Format format = Format::kW4;
+  int64_t group_size = 16;
+  Matrix codebook;  // ascending; optional
+  char* group_scales = nullptr;
 };
 
 // Attention of `tokens` new positions in each of `batch` sequences. Every tensor is dense float32.

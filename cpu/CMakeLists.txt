@@ -1,6 +1,6 @@
 add_library(int8_cpu STATIC
-  attention.cpp conv.cpp dispatch.cpp known_answer.cpp linear.cpp modulate.cpp plan.cpp
-  quantize.cpp scratch.cpp threads.cpp isa/portable.cpp
+  attention.cpp conv.cpp dispatch.cpp known_answer.cpp level_table.cpp linear.cpp modulate.cpp
+  plan.cpp quantize.cpp quantize_low_bits.cpp scratch.cpp threads.cpp isa/portable.cpp
   forms/dot.cpp forms/packed.cpp forms/panel.cpp forms/slab.cpp)
 find_package(Threads REQUIRED)
 target_link_libraries(int8_cpu PUBLIC int8_core Threads::Threads)
@@ -24,6 +24,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni)
   add_isa(avx2 ${avx2})
   add_isa(avx512_vnni ${avx512})
+  add_isa(avx512_low_bits ${avx512})
   # GCC 11 and Clang 12 brought both.
   include(CheckCXXCompilerFlag)
   check_cxx_compiler_flag("-mavxvnni -mamx-int8" INT8_KNOWS_AMX)

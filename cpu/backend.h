@@ -17,6 +17,9 @@ inline constexpr int kStripes = 4;
 // Room for the packed form's spills, in bytes for each code.
 inline constexpr int64_t kSpillBytes = 2;
 
+// In a token of the dot form. With more, they would cost more than they save.
+static constexpr int64_t max_dot_spills(int64_t k) { return k / 80; }
+
 // The size of the fewest equal parts, each a multiple of `step`, that stay within about `most`.
 static constexpr int64_t even_part(int64_t total, int64_t most, int64_t step) {
   return round_up(ceil_div(total, ceil_div(total, greater(most, step))), step);
@@ -33,9 +36,10 @@ struct Tokens {
   int64_t row_bytes = 0;
   const float* scales = nullptr;
   const int32_t* offsets = nullptr;  // [count, groups], from the dot or the packed form
-  const char* spills = nullptr;
   int64_t first = 0;
   int64_t count = 0;
+  const char* spills = nullptr;
+  int64_t spill_bytes = 0;  // for each token
 };
 
 // Rows [begin, end) of a weight and, in the dot form, those 1, 2 and 3 times `stripe` further on.
@@ -84,10 +88,17 @@ struct TiledAttention {
 struct DotKernels {
   int64_t max_tokens;       // the largest M that takes this form
   int64_t max_wide_tokens;  // the same with group scales or long rows
-  // What an instruction set that offsets the weights adds to each group's sums for this token.
-  // Reads up to kRowPadding bytes past the padded row, as multiply does.
-  void (*offsets)(const char* codes, int64_t k, int64_t groups, int32_t* offsets);
+  // Finds what an instruction set that offsets the weights adds to each group's sums for this
+  // token, and may move some codes to `spills`. Reads up to kRowPadding bytes past the padded row,
+  // as multiply does.
+  void (*prepare)(char* codes, int64_t k, int64_t groups, int32_t* offsets, char* spills);
   void (*multiply)(const WeightRows& rows, const Tokens& tokens, const Epilogue& epilogue);
+};
+
+struct LowBitKernels {
+  DotKernels dot;  // on the codes themselves; its max_tokens may be 0
+  // Writes `count` rows from `first` as INT8.
+  void (*unpack)(const Weight& weight, int64_t first, int64_t count, const MutableMatrix& out);
 };
 
 // The workspace depends on the rows alone, so the first call fills it and later ones reuse it.
@@ -120,6 +131,7 @@ struct Backend {
   DotKernels dot;
   PanelKernels panel;
   PackedKernels packed;
+  LowBitKernels low_bits;
   void (*float_dot)(const WeightRows& rows, const Tokens& tokens, const Epilogue& epilogue);
 
   // Row `row` through the prologue, as zero-padded float32.
@@ -171,5 +183,6 @@ Backend make_neon();
 Backend with_avx_vnni(Backend backend);
 Backend with_amx(Backend backend);
 Backend with_i8mm(Backend backend);
+LowBitKernels avx512_low_bit_kernels();
 
 }  // namespace int8::cpu

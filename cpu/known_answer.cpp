@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/low_bits.h"
 #include "cpu/dispatch.h"
 #include "cpu/operators.h"
 
@@ -65,6 +66,50 @@ bool multiplies_exactly(const Backend& backend) {
          passes(3, Format::kFloat, matrix(float_weights, DType::kFloat32, kK));
 }
 
+// With every group's scale 3, low-bit codes stand for known INT8 weights.
+bool unpacks_exactly(const Backend& backend, Format format) {
+  constexpr int64_t kColumns = 128;
+  constexpr int64_t kRows = 5;
+  constexpr char kThree = 0x44;
+  const int64_t bits = bits_of(format);
+  const int64_t low = low_plane_bits(format);
+  std::vector<char> planes(kRows * kColumns * bits / 8);
+  std::vector<char> codes(kRows * kColumns);
+  for (int64_t i = 0; i < kRows * kColumns; ++i) {
+    const int64_t value = i * 11 % 67 % (1 << bits);
+    codes[i] = static_cast<char>(3 * (value - (1 << (bits - 1))));
+    for (int64_t b = 0; b < bits; ++b) {
+      const int64_t column = i % kColumns;
+      const int64_t at =
+          (i - column) * bits +
+          (b < low ? column * low + b : kColumns * low + column * (bits - low) + b - low);
+      planes[at / 8] = static_cast<char>(planes[at / 8] | (value >> b & 1) << at % 8);
+    }
+  }
+  const std::vector<char> group_scales(kRows * kColumns / kLeastGroup, kThree);
+  const std::vector<float> one = {1};
+  const Weight int8 = {Format::kInt8, matrix(codes, DType::kInt8, kColumns),
+                       matrix(one, DType::kFloat32, 0), kRows, kColumns};
+  Weight own = int8;
+  own.format = format;
+  own.values = matrix(planes, DType::kInt8, kColumns * bits / 8);
+  own.group_scale = matrix(group_scales, DType::kInt8, kColumns / kLeastGroup);
+  own.group_size = kLeastGroup;
+  const auto product = [&](int64_t m, const Weight& weight) {
+    std::vector<float> x(m * kColumns);
+    for (int64_t i = 0; i < m * kColumns; ++i) x[i] = static_cast<float>(code(i / kColumns, i));
+    std::vector<float> y(m * kRows);
+    linear({backend, {}},
+           {m,
+            {matrix(x, DType::kFloat32, kColumns), Activation::kNone, {}},
+            {weight},
+            {{reinterpret_cast<char*>(y.data()), DType::kFloat32, kRows * 4}, {}, {}, {}}});
+    return y;
+  };
+  // In registers, and through memory.
+  return product(2, own) == product(2, int8) && product(9, own) == product(9, int8);
+}
+
 // Each query is one of the keys, which are far enough apart that it gets that key's value alone.
 bool attends_closely(const Backend& backend) {
   constexpr int64_t kKeys = 102;
@@ -95,7 +140,9 @@ bool attends_closely(const Backend& backend) {
 }  // namespace
 
 bool passes_known_answer_test(const Backend& backend) {
-  return multiplies_exactly(backend) && attends_closely(backend);
+  const auto unpacks = [&](Format format) { return unpacks_exactly(backend, format); };
+  return multiplies_exactly(backend) && attends_closely(backend) &&
+         std::all_of(std::begin(kLowBitFormats), std::end(kLowBitFormats), unpacks);
 }
 
 }  // namespace int8::cpu

@@ -13,6 +13,7 @@ struct Context {
 
 void linear(const Context& context, const Linear& problem);
 void quantize(const Context& context, const Quantize& problem);
+void quantize_low_bits(const Context& context, const QuantizeLowBits& problem);
 void dequantize(const Context& context, const Weight& weight, int64_t rotation,
                 const MutableMatrix& out);
 void modulate(const Context& context, const Modulate& problem);

@@ -13,7 +13,7 @@ constexpr int64_t kWorkerBytes = 48 << 10;  // of weights at M = 1: repays wakin
 constexpr int64_t kTasksPerWorker = 8;      // so that the last task is a small part of the whole
 
 // The first that suits a product takes it.
-constexpr std::array kForms = {&kFloatForm, &kDotForm, &kPackedForm, &kPanelForm};
+constexpr std::array kForms = {&kFloatForm, &kLowBitForm, &kDotForm, &kPackedForm, &kPanelForm};
 
 }  // namespace
 

@@ -1,36 +1,11 @@
 // Turns float weights into codes and scales, and back.
 #include <cmath>
-#include <random>
 
 #include "cpu/each_row.h"
+#include "cpu/noise.h"
+#include "cpu/weight_loader.h"
 
 namespace int8::cpu {
-namespace {
-
-// Noise that is uniform over one step. Drawing for every value would cost more than all the rest,
-// so each row reads one table from a random place of its own.
-class Noise {
- public:
-  explicit Noise(const Quantize& problem) {
-    if (problem.seed <= 0) return;
-    std::mt19937_64 random(problem.seed);
-    const int64_t places = lesser(problem.n * problem.k + 1, 1 << 15);
-    table_.resize(places + problem.k + kLanes);
-    for (float& value : table_)
-      value = (static_cast<float>(random() >> 49U) + 0.5F) * 0x1p-15F - 0.5F;
-    starts_.resize(problem.n);
-    for (int64_t& start : starts_) start = static_cast<int64_t>(random() % places);
-  }
-  [[nodiscard]] const float* row(int64_t index) const {
-    return table_.empty() ? nullptr : &table_[starts_[index]];
-  }
-
- private:
-  std::vector<float> table_;
-  std::vector<int64_t> starts_;
-};
-
-}  // namespace
 
 void quantize(const Context& context, const Quantize& problem) {
   const Backend& backend = context.backend;
@@ -67,8 +42,19 @@ void quantize(const Context& context, const Quantize& problem) {
 
 void dequantize(const Context& context, const Weight& weight, int64_t rotation,
                 const MutableMatrix& out) {
-  for_each_row(context, weight.n, weight.k, [&](int64_t row, float* buffer) {
-    context.backend.decode_row(weight, row, rotation, buffer, out);
+  const Backend& backend = context.backend;
+  const int64_t k = weight.k;
+  if (!is_low_bit(weight.format)) {
+    return for_each_row(context, weight.n, k, [&](int64_t row, float* buffer) {
+      backend.decode_row(weight, row, rotation, buffer, out);
+    });
+  }
+  // A row's INT8 codes lie after its floats.
+  for_each_row(context, weight.n, k + k / 4, [&](int64_t row, float* buffer) {
+    const MutableMatrix codes = {reinterpret_cast<char*>(buffer + k), DType::kInt8, k};
+    backend.low_bits.unpack(weight, row, 1, codes);
+    backend.decode_row(int8_view(weight, row, 1, codes), 0, rotation, buffer,
+                       {address(out, row), out.dtype, 0});
   });
 }
 

@@ -11,18 +11,19 @@ Scratch::Buffers& Scratch::of_this_thread() {
 
 void* Scratch::take(int64_t bytes) {
   if (taken_ == kept_.size()) kept_.emplace_back();
-  std::vector<Line>& buffer = kept_[taken_++];
-  const size_t lines = bytes / sizeof(Line) + 1;
-  if (buffer.size() < lines) buffer = std::vector<Line>(lines);
+  std::vector<CacheLine>& buffer = kept_[taken_++];
+  const size_t lines = bytes / sizeof(CacheLine) + 1;
+  if (buffer.size() < lines) buffer = std::vector<CacheLine>(lines);
 #ifdef INT8_CHECKED
-  buffer = std::vector<Line>(ceil_div(bytes, sizeof(Line)));  // so that nothing past it goes unseen
+  buffer = std::vector<CacheLine>(
+      ceil_div(bytes, sizeof(CacheLine)));  // so that nothing past it goes unseen
 #endif
   return buffer.data();
 }
 
 Scratch::~Scratch() {
-  for (std::vector<Line>& buffer : kept_) {
-    if (buffer.size() * sizeof(Line) > kMaxKeptBytes) buffer = std::vector<Line>();
+  for (std::vector<CacheLine>& buffer : kept_) {
+    if (buffer.size() * sizeof(CacheLine) > kMaxKeptBytes) buffer = std::vector<CacheLine>();
   }
 }
 

@@ -10,6 +10,12 @@
 
 namespace int8::cpu {
 
+struct alignas(64) CacheLine {
+  // NOLINTNEXTLINE(modernize-use-equals-default): that would have one thread zero every page
+  CacheLine() {}
+  char bytes[64];
+};
+
 // `count` arrays, each starting on a cache line of its own.
 template <class T>
 class Arrays {
@@ -39,12 +45,7 @@ class Scratch {
   }
 
  private:
-  struct alignas(64) Line {
-    // NOLINTNEXTLINE(modernize-use-equals-default): that would have one thread zero every page
-    Line() {}
-    char bytes[64];
-  };
-  using Buffers = std::vector<std::vector<Line>>;
+  using Buffers = std::vector<std::vector<CacheLine>>;
 
   static Buffers& of_this_thread();
   void* take(int64_t bytes);

@@ -16,13 +16,13 @@ target_compile_definitions(stable_torch INTERFACE TORCH_TARGET_VERSION=0x020a000
 target_link_libraries(stable_torch INTERFACE ${torch_cpu})
 
 # The schemas and checks, which each device's library compiles in.
-add_library(operators OBJECT checks.cpp operators.cpp registration.cpp tensors.cpp)
+add_library(operators OBJECT checks.cpp operators.cpp registration.cpp tensors.cpp weights.cpp)
 target_include_directories(operators PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(operators PUBLIC int8_core stable_torch)
 
 add_library(comfy_int8_cpu SHARED
   cpu/context.cpp cpu/conv.cpp cpu/gated_layers.cpp cpu/library.cpp cpu/modulate.cpp
-  cpu/scaled_dot_product.cpp cpu/windows.cpp)
+  cpu/quantize_low_bits.cpp cpu/scaled_dot_product.cpp cpu/windows.cpp)
 target_link_libraries(comfy_int8_cpu PRIVATE operators int8_cpu)
 install(TARGETS comfy_int8_cpu LIBRARY DESTINATION comfy_int8 RUNTIME DESTINATION comfy_int8)
 

@@ -75,25 +75,6 @@ void check_rotation(int64_t convrot_groupsize, int64_t k) {
                   convrot_groupsize);
 }
 
-int64_t check_weight_scale(const Tensor& weight, const Tensor& scale, const Tensor& first) {
-  STD_TORCH_CHECK(weight.scalar_type() == ScalarType::Char, "weight must be int8, got ",
-                  describe(weight.scalar_type()));
-  check_device("weight", weight, first);
-  check_matrix("weight", weight);
-  check_float("weight_scale", scale, first);
-  const int64_t n = weight.size(0);
-  const int64_t k = weight.size(1);
-  const Sizes sizes = scale.sizes();
-  if (sizes.size() <= 2 && scale.numel() == 1) return 1;
-  const int64_t groups = sizes.size() == 2 ? sizes[1] : 1;
-  STD_TORCH_CHECK(sizes.size() <= 2 && sizes[0] == n &&
-                      (groups == 1 || (groups > 1 && k > 0 && k % (32 * groups) == 0)),
-                  "weight_scale must be a scalar, [N], [N, 1] or [N, K/g] with g a multiple of 32, "
-                  "for a weight of ",
-                  describe(weight.sizes()), ", got ", describe(sizes));
-  return groups;
-}
-
 ScalarType checked_out_dtype(std::optional<ScalarType> out_dtype, ScalarType otherwise) {
   const ScalarType dtype = out_dtype.value_or(otherwise);
   STD_TORCH_CHECK(is_float(dtype), "out_dtype must be float32, float16 or bfloat16, got ",

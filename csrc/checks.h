@@ -24,9 +24,6 @@ Matrix optional_rows(Inputs& inputs, std::string_view name, const std::optional<
 void check_matrix(std::string_view name, const Tensor& tensor);
 void check_rotation(int64_t convrot_groupsize, int64_t k);
 
-// Checks an INT8 weight and its scale, and returns how many scales each row has.
-int64_t check_weight_scale(const Tensor& weight, const Tensor& scale, const Tensor& first);
-
 ScalarType checked_out_dtype(std::optional<ScalarType> out_dtype, ScalarType otherwise);
 Activation checked_activation(const std::optional<std::string>& input_act);
 // For rows that have k values after the activation. The caller adds x itself and the rotation.

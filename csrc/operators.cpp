@@ -2,40 +2,54 @@
 
 #include "csrc/checks.h"
 #include "csrc/device.h"
+#include "csrc/weights.h"
 
 namespace int8 {
 namespace {
 
 using Tensors = torch::headeronly::HeaderOnlyArrayRef<Tensor>;
 
-std::vector<Weight> checked_weights(Inputs& inputs, const Tensor& x, Tensors weights,
-                                    Tensors scales) {
-  STD_TORCH_CHECK(
-      !weights.empty() && (scales.empty() || scales.size() == weights.size()),
-      "weight_scales must be empty or as long as weights, which must not be empty, got ",
-      scales.size(), " and ", weights.size());
+// Each list has a tensor of every weight, or is empty.
+struct WeightLists {
+  Tensors values;
+  Tensors scales;
+  Tensors group_scales;
+  Tensors codebooks;
+  int64_t bits;
+};
+
+Tensors as_list(const OptionalTensor& one) { return one ? Tensors(&*one, 1) : Tensors(); }
+Tensors as_list(const OptionalTensors& some) { return some ? Tensors(*some) : Tensors(); }
+
+std::vector<Weight> checked_weights(Inputs& inputs, const Tensor& x, const WeightLists& lists) {
+  const size_t count = lists.values.size();
+  const auto check_length = [&](const char* name, Tensors list) {
+    STD_TORCH_CHECK(count > 0 && (list.empty() || list.size() == count), name,
+                    " must be empty or as long as weights, which must not be empty, got ",
+                    list.size(), " and ", count);
+  };
+  check_length("weight_scales", lists.scales);
+  check_length("group_scales", lists.group_scales);
+  check_length("codebooks", lists.codebooks);
+  const Format format = lists.scales.empty() ? Format::kFloat : checked_format(lists.bits);
+  STD_TORCH_CHECK(format != Format::kFloat || lists.bits == 8,
+                  "bits must be 8 without weight_scales, got ", lists.bits);
   std::vector<Weight> checked;
-  checked.reserve(weights.size());
-  for (size_t i = 0; i < weights.size(); ++i) {
-    if (scales.empty()) {
-      check_float("weight", weights[i], x);
-      check_matrix("weight", weights[i]);
-      checked.push_back(inputs.weight(Format::kFloat, weights[i], nullptr, 1));
-    } else {
-      const int64_t groups = check_weight_scale(weights[i], scales[i], x);
-      checked.push_back(inputs.weight(Format::kInt8, weights[i], &scales[i], groups));
-    }
+  checked.reserve(count);
+  for (size_t i = 0; i < count; ++i) {
+    const auto own = [i](Tensors list) { return list.empty() ? nullptr : &list[i]; };
+    checked.push_back(checked_weight(
+        inputs, format,
+        {lists.values[i], own(lists.scales), own(lists.group_scales), own(lists.codebooks)}, x));
     STD_TORCH_CHECK(checked[i].k == checked[0].k && checked[i].groups == checked[0].groups,
                     "weights must agree in K and in scales per row, got K = ", checked[0].k,
                     " with ", checked[0].groups, " and K = ", checked[i].k, " with ",
                     checked[i].groups);
   }
-  STD_TORCH_CHECK(checked[0].k <= kMaxK, "weight must have K of at most ", kMaxK, ", got ",
-                  checked[0].k);
   return checked;
 }
 
-Tensor product(const Tensor& x, Tensors weights, Tensors weight_scales, const OptionalTensor& bias,
+Tensor product(const Tensor& x, const WeightLists& weights, const OptionalTensor& bias,
                int64_t convrot_groupsize, const OptionalTensor& norm_weight,
                const OptionalTensor& residual, const OptionalTensor& residual_scale,
                std::optional<ScalarType> out_dtype, const std::optional<std::string>& input_act,
@@ -43,8 +57,9 @@ Tensor product(const Tensor& x, Tensors weights, Tensors weight_scales, const Op
   Inputs inputs;
   Linear problem;
   check_float("x", x, x);
-  problem.weights = checked_weights(inputs, x, weights, weight_scales);
+  problem.weights = checked_weights(inputs, x, weights);
   const int64_t k = problem.weights[0].k;
+  STD_TORCH_CHECK(k <= kMaxK, "weight must have K of at most ", kMaxK, ", got ", k);
   int64_t n = 0;
   for (const Weight& weight : problem.weights) n += weight.n;
 
@@ -76,20 +91,26 @@ Tensor product(const Tensor& x, Tensors weights, Tensors weight_scales, const Op
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& weight_scale,
               const OptionalTensor& bias, int64_t convrot_groupsize,
               const OptionalTensor& norm_weight, const OptionalTensor& residual,
-              const OptionalTensor& residual_scale, std::optional<ScalarType> out_dtype,
-              const std::optional<std::string>& input_act, double norm_eps) {
-  return product(x, Tensors(&weight, 1), Tensors(&weight_scale, 1), bias, convrot_groupsize,
-                 norm_weight, residual, residual_scale, out_dtype, input_act, norm_eps);
+              const OptionalTensor& residual_scale, const OptionalTensor& group_scale,
+              const OptionalTensor& codebook, std::optional<ScalarType> out_dtype,
+              const std::optional<std::string>& input_act, double norm_eps, int64_t bits) {
+  return product(x,
+                 {Tensors(&weight, 1), Tensors(&weight_scale, 1), as_list(group_scale),
+                  as_list(codebook), bits},
+                 bias, convrot_groupsize, norm_weight, residual, residual_scale, out_dtype,
+                 input_act, norm_eps);
 }
 
 Tensor multi_linear(const Tensor& x, const std::vector<Tensor>& weights,
                     const std::vector<Tensor>& weight_scales, const OptionalTensor& bias,
                     int64_t convrot_groupsize, const OptionalTensor& norm_weight,
                     const OptionalTensor& residual, const OptionalTensor& residual_scale,
+                    const OptionalTensors& group_scales, const OptionalTensors& codebooks,
                     std::optional<ScalarType> out_dtype,
-                    const std::optional<std::string>& input_act, double norm_eps) {
-  return product(x, weights, weight_scales, bias, convrot_groupsize, norm_weight, residual,
-                 residual_scale, out_dtype, input_act, norm_eps);
+                    const std::optional<std::string>& input_act, double norm_eps, int64_t bits) {
+  return product(x, {weights, weight_scales, as_list(group_scales), as_list(codebooks), bits}, bias,
+                 convrot_groupsize, norm_weight, residual, residual_scale, out_dtype, input_act,
+                 norm_eps);
 }
 
 std::tuple<Tensor, Tensor> quantize(const Tensor& w, int64_t convrot_groupsize,
@@ -122,13 +143,16 @@ std::tuple<Tensor, Tensor> quantize_stochastic(const Tensor& w, int64_t convrot_
 }
 
 Tensor dequantize(const Tensor& weight, const Tensor& weight_scale, int64_t convrot_groupsize,
-                  std::optional<ScalarType> out_dtype) {
-  const int64_t groups = check_weight_scale(weight, weight_scale, weight);
-  check_rotation(convrot_groupsize, weight.size(1));
-  Tensor w = allocate(weight, weight.sizes(), checked_out_dtype(out_dtype, ScalarType::Float));
+                  const OptionalTensor& group_scale, const OptionalTensor& codebook,
+                  std::optional<ScalarType> out_dtype, int64_t bits) {
   Inputs inputs;
-  device::dequantize(weight, inputs.weight(Format::kInt8, weight, &weight_scale, groups),
-                     convrot_groupsize, output_rows(w));
+  const WeightLists lists = {Tensors(&weight, 1), Tensors(&weight_scale, 1), as_list(group_scale),
+                             as_list(codebook), bits};
+  const Weight checked = checked_weights(inputs, weight, lists)[0];
+  check_rotation(convrot_groupsize, checked.k);
+  Tensor w =
+      allocate(weight, {checked.n, checked.k}, checked_out_dtype(out_dtype, ScalarType::Float));
+  device::dequantize(weight, checked, convrot_groupsize, output_rows(w));
   return w;
 }
 

@@ -14,6 +14,8 @@ DType kernel_dtype(ScalarType dtype) {
     case ScalarType::Half: return DType::kFloat16;
     case ScalarType::BFloat16: return DType::kBFloat16;
     case ScalarType::Bool:
+    case ScalarType::Byte:
+    case ScalarType::Float8_e4m3fn:
     case ScalarType::Char: return DType::kInt8;
     default: return DType::kFloat32;
   }
@@ -160,15 +162,9 @@ const Tensor& Inputs::copy(const Tensor& tensor, ScalarType dtype) {
   return made;
 }
 
-Weight Inputs::weight(Format format, const Tensor& values, const Tensor* scale, int64_t groups) {
-  Weight weight = {format, rows(values), {}, values.size(0), values.size(1), groups};
-  if (scale != nullptr) {
-    const Tensor& wide =
-        scale->scalar_type() == ScalarType::Float ? *scale : copy(*scale, ScalarType::Float);
-    const int64_t row_bytes = wide.numel() == 1 ? 0 : groups * 4;
-    weight.scale = {static_cast<const char*>(dense(wide)), DType::kFloat32, row_bytes};
-  }
-  return weight;
+const void* Inputs::dense_float32(const Tensor& tensor) {
+  return dense(tensor.scalar_type() == ScalarType::Float ? tensor
+                                                         : copy(tensor, ScalarType::Float));
 }
 
 }  // namespace int8

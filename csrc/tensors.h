@@ -40,8 +40,7 @@ class Inputs {
   // read.
   std::vector<Matrix> matrices(const Tensor& tensor, Sizes leading, bool only_first_column = false);
   const void* dense(const Tensor& tensor);
-  // The scale must have passed check_weight_scale(), which returned `groups`.
-  Weight weight(Format format, const Tensor& values, const Tensor* scale, int64_t groups);
+  const void* dense_float32(const Tensor& tensor);
 
  private:
   const Tensor& copy(const Tensor& tensor, ScalarType dtype);

@@ -8,17 +8,24 @@ from comfy_api.latest import io, ui
 from ..python.comfy_int8.checkpoint import Recipe, convert, open_checkpoint
 from ..python.comfy_int8.checkpoint.families import prepared
 from ..python.comfy_int8.checkpoint.guard import misread_kind
+from ..python.comfy_int8.checkpoint.recipes import parse_bits
+from ..python.comfy_int8.checkpoint.report import caveats, layer_counts
+from ..python.comfy_int8.ops.checks import BITS
 from . import host
 
 _KINDS = (host.BREEZE_FOLDER, host.SAM3D_FOLDER, "diffusion_models", "text_encoders", "checkpoints")
-_SUFFIX = "-int8-convrot.safetensors"
 
 
-def _paths(checkpoint: str) -> tuple[Path, Path]:
+def _paths(checkpoint: str, recipe: Recipe) -> tuple[Path, Path]:
     """The source, and the file to write beside it."""
     source = host.find_among(_KINDS, checkpoint)
     stem = Path(source.name.removesuffix(".index.json")).stem
-    return source, source.with_name(stem + _SUFFIX)
+    width, *others = recipe.widths.values()
+    label = "int8" if width == 8 else f"w{width}a8"
+    label += "-mixed" * any(other != width for other in others)
+    return source, source.with_name(
+        f"{stem.removesuffix('-int8-convrot')}-{label}-convrot.safetensors"
+    )
 
 
 class Int8QuantizeCheckpoint(io.ComfyNode):
@@ -29,13 +36,21 @@ class Int8QuantizeCheckpoint(io.ComfyNode):
             node_id="Int8QuantizeCheckpoint",
             display_name="Quantize Checkpoint (INT8)",
             category=host.CATEGORY,
-            search_aliases=["quantise", "convert", "compress model", "w8a8", "convrot"],
-            description=f"Writes an INT8 copy of a checkpoint beside it, as NAME{_SUFFIX}.",
+            search_aliases=[
+                "quantise",
+                "convert",
+                "compress model",
+                "w8a8",
+                "w4a8",
+                "4-bit",
+                "convrot",
+            ],
+            description="Writes a copy of a checkpoint beside it, in INT8 or with fewer bits.",
             inputs=[
                 io.Combo.Input(
                     "checkpoint",
                     list(dict.fromkeys(files)),
-                    tooltip="The float or float8 checkpoint. It is not changed.",
+                    tooltip="Float, float8, or INT8 to be given fewer bits. It is not changed.",
                 ),
                 io.String.Input(
                     "include",
@@ -48,6 +63,25 @@ class Int8QuantizeCheckpoint(io.ComfyNode):
                 io.Boolean.Input(
                     "overwrite", default=False, tooltip="Replace the INT8 copy if there is one."
                 ),
+                io.Combo.Input(
+                    "bits",
+                    [str(bits) for bits in reversed(BITS)],
+                    default="8",
+                    optional=True,
+                    tooltip="For each weight. Fewer give a smaller file and a larger error.",
+                ),
+                io.String.Input(
+                    "part_bits",
+                    default="",
+                    optional=True,
+                    tooltip="Other widths for the layers that match, such as: depth_decoder=8, attn=6",
+                ),
+                io.Boolean.Input(
+                    "embeddings",
+                    default=False,
+                    optional=True,
+                    tooltip="Also quantise token tables and output heads, to 8 bits.",
+                ),
             ],
             outputs=[io.String.Output("path", tooltip="The file that was written.")],
             is_output_node=True,
@@ -58,16 +92,30 @@ class Int8QuantizeCheckpoint(io.ComfyNode):
         return host.fingerprint(host.find_among, _KINDS, checkpoint)
 
     @classmethod
-    def execute(cls, checkpoint: str, include: str, exclude: str, overwrite: bool) -> io.NodeOutput:
-        source, destination = _paths(checkpoint)
+    def execute(
+        cls,
+        checkpoint: str,
+        include: str,
+        exclude: str,
+        overwrite: bool,
+        bits: str = "8",
+        part_bits: str = "",
+        embeddings: bool = False,
+    ) -> io.NodeOutput:
+        widths = parse_bits([bits, *host.globs(part_bits)])
+        recipe = Recipe(
+            host.globs(include), host.globs(exclude), bits=widths, embeddings=embeddings
+        )
+        source, destination = _paths(checkpoint, recipe)
         if destination.exists() and not overwrite:
             raise FileExistsError(f"{destination} exists; turn on `overwrite` to replace it")
-        recipe = Recipe(host.globs(include), host.globs(exclude))
         opened = open_checkpoint(source)
         if kind := misread_kind(prepared(opened)):
             raise ValueError(
                 f"{source.name} is {kind}, and ComfyUI could not load an INT8 copy of it"
             )
         result = convert(opened, destination, recipe, progress=host.progress())
-        summary = f"Wrote {destination.name} with {len(result.int8_layers())} INT8 layers"
+        summary = "\n".join(
+            [f"Wrote {destination.name} with {layer_counts(result)}", *caveats(result)]
+        )
         return io.NodeOutput(str(destination), ui=ui.PreviewText(summary))

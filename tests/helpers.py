@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import torch
+import torch.nn.functional as F
 
 ROOT = Path(__file__).parents[1]
 FLOATS = (torch.float32, torch.float16, torch.bfloat16)
@@ -51,3 +52,17 @@ def run_python(code, *, cwd=None, **environment):
     )
     assert done.returncode == 0, done.stderr
     return done
+
+
+def scrambled(tensor, style):
+    """The same values in another layout."""
+    if style == "transposed" and tensor.dim() >= 2:
+        return tensor.mT.contiguous().mT
+    if style == "sliced" and tensor.dim():
+        return F.pad(tensor, (1, 2))[..., 1:-2]
+    if style == "stepped" and tensor.dim():
+        return tensor.repeat_interleave(2, -1)[..., ::2]
+    if style == "misaligned" and tensor.numel():
+        data = bytearray(b"\0" + tensor.flatten().view(torch.uint8).numpy().tobytes())
+        return torch.frombuffer(data, dtype=tensor.dtype, offset=1).view(tensor.shape)
+    return tensor

@@ -1,5 +1,8 @@
 // The dot form (GEMV), for small M and for all float weights: vectors run along K, over a few
 // weight rows and tokens at a time.
+#include <utility>
+
+#include "core/low_bits.h"
 #include "cpu/forms/slab.h"
 
 namespace int8::cpu {
@@ -28,7 +31,7 @@ class FloatDot final : public Form {
     return in_stripes(shape, sizeof(float));
   }
 
-  explicit FloatDot(const Call& call) : call_(call), slab_(call, sizeof(float)) {}
+  explicit FloatDot(const Call& call) : call_(call), slab_(call, sizeof(float), 0) {}
 
   int64_t prepare(int64_t first, int64_t count) override {
     slab_.take(first, count);
@@ -48,38 +51,56 @@ class FloatDot final : public Form {
   Slab slab_;
 };
 
+// On INT8 codes, or with OnLowBits on low-bit codes as they are stored.
+template <bool OnLowBits>
 class Dot final : public Form {
  public:
   // It gives way sooner if it must sum its lanes for each group, or if its codes overflow L1.
   static bool suits(const Backend& backend, const Shape& shape, int64_t /*workers*/) {
     const bool is_wide = shape.groups > 1 || shape.m * shape.k > kCodeBytes;
-    return shape.m <= (is_wide ? backend.dot.max_wide_tokens : backend.dot.max_tokens);
+    return (!OnLowBits || is_low_bit(shape.format)) &&
+           shape.m <= (is_wide ? kernels(backend).max_wide_tokens : kernels(backend).max_tokens);
   }
   static Tiling tiling(const Backend& /*backend*/, const Shape& shape) {
-    return in_stripes(shape, 1);
+    Tiling tiling = in_stripes(shape, 1);
+    // Weights are unpacked in consecutive rows.
+    if (!OnLowBits && is_low_bit(shape.format))
+      tiling.task_rows *= std::exchange(tiling.stripes, 1);
+    return tiling;
   }
 
-  explicit Dot(const Call& call) : call_(call), slab_(call) {}
+  explicit Dot(const Call& call)
+      : call_(call),
+        kernels_(kernels(call.context.backend)),
+        slab_(call, 1, 4 * (1 + max_dot_spills(call.shape.k))) {}
 
   int64_t prepare(int64_t first, int64_t count) override {
     slab_.take(first, count);
-    slab_.for_each_run(
-        1, [&](int64_t token, int64_t, int64_t worker) { slab_.prepare_dot(token, worker); });
+    slab_.for_each_run(1, [&](int64_t token, int64_t, int64_t worker) {
+      slab_.prepare_dot(kernels_, token, worker);
+    });
     return slab_.batches();
   }
 
   void multiply(const Task& task) const override {
-    call_.context.backend.dot.multiply(task.rows, slab_.batch(task.batch), call_.problem.epilogue);
+    const WeightRows rows = call_.plan.stripes == 1 ? as_stripes(task.rows) : task.rows;
+    kernels_.multiply(rows, slab_.batch(task.batch), call_.problem.epilogue);
   }
 
  private:
+  static const DotKernels& kernels(const Backend& backend) {
+    return OnLowBits ? backend.low_bits.dot : backend.dot;
+  }
+
   const Call& call_;
+  const DotKernels& kernels_;
   Slab slab_;
 };
 
 }  // namespace
 
 constexpr FormType kFloatForm = form_type<FloatDot>("float");
-constexpr FormType kDotForm = form_type<Dot>("dot");
+constexpr FormType kLowBitForm = form_type<Dot<true>>("low-bit dot");
+constexpr FormType kDotForm = form_type<Dot<false>>("dot");
 
 }  // namespace int8::cpu

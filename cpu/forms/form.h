@@ -39,6 +39,13 @@ struct Task {
   bool has_same_rows;  // as this worker's last task
 };
 
+// Consecutive rows, as the dot form's kernels take them.
+inline WeightRows as_stripes(WeightRows rows) {
+  rows.stripe = ceil_div(rows.end - rows.begin, kStripes);
+  rows.end = rows.begin + rows.stripe;
+  return rows;
+}
+
 class Form {
  public:
   Form() = default;
@@ -65,6 +72,7 @@ constexpr FormType form_type(const char* name) {
 }
 
 extern const FormType kFloatForm;
+extern const FormType kLowBitForm;  // the only one whose kernels take low-bit codes
 extern const FormType kDotForm;
 extern const FormType kPanelForm;
 extern const FormType kPackedForm;

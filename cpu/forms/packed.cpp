@@ -35,9 +35,7 @@ class Packed final : public Form {
   explicit Packed(const Call& call)
       : call_(call),
         kernels_(call.context.backend.packed),
-        slab_(call),
-        spills_(call.scratch.arrays<char>(call.plan.slab_tokens,
-                                          kernels_.spills ? slab_.row_bytes() * kSpillBytes : 0)),
+        slab_(call, 1, kernels_.spills ? (call.shape.padded_k() + kRowPadding) * kSpillBytes : 0),
         workspaces_(call.scratch.arrays<char>(
             call.plan.workers,
             call.plan.task_rows * packed_row_bytes(call.shape.k, call.shape.groups))) {}
@@ -47,23 +45,20 @@ class Packed final : public Form {
     slab_.for_each_run(kernels_.tile_tokens, [&](int64_t token, int64_t taken, int64_t worker) {
       for (int64_t i = token; i < token + taken; ++i) slab_.quantize(i, worker, slab_.row(i));
       kernels_.prepare(slab_.row(token), slab_.row_bytes(), taken, call_.shape.k,
-                       call_.shape.groups, slab_.offsets(token), spills_[token]);
+                       call_.shape.groups, slab_.offsets(token), slab_.spills(token));
     });
     return slab_.batches();
   }
 
   void multiply(const Task& task) const override {
-    Tokens tokens = slab_.batch(task.batch);
-    tokens.spills = spills_[task.batch * call_.plan.batch_tokens];
-    kernels_.multiply(task.rows, tokens, call_.problem.epilogue, workspaces_[task.worker],
-                      task.has_same_rows);
+    kernels_.multiply(task.rows, slab_.batch(task.batch), call_.problem.epilogue,
+                      workspaces_[task.worker], task.has_same_rows);
   }
 
  private:
   const Call& call_;
   const PackedKernels& kernels_;
   Slab slab_;
-  Arrays<char> spills_;
   Arrays<char> workspaces_;
 };
 

@@ -11,13 +11,6 @@ constexpr int64_t kTaskRows = 128;       // repays bringing a panel into L2
 constexpr int64_t kShortRow = 2560;      // lets more leftover tokens stay in L1
 constexpr int64_t kStagesPerThread = 2;  // of kLanes tokens, on their way into a panel
 
-// A task's rows, as the dot form takes them.
-WeightRows as_stripes(WeightRows rows) {
-  rows.stripe = ceil_div(rows.end - rows.begin, kStripes);
-  rows.end = rows.begin + rows.stripe;
-  return rows;
-}
-
 class Panel final : public Form {
  public:
   static bool suits(const Backend& backend, const Shape& /*shape*/, int64_t /*workers*/) {
@@ -31,7 +24,7 @@ class Panel final : public Form {
   explicit Panel(const Call& call)
       : call_(call),
         kernels_(call.context.backend.panel),
-        slab_(call),
+        slab_(call, 1, 0),
         stages_(call.scratch.arrays<char>(kStagesPerThread * call.context.pool.threads * kLanes,
                                           slab_.row_bytes())),
         workspaces_(call.scratch.arrays<char>(call.plan.workers,
@@ -46,7 +39,8 @@ class Panel final : public Form {
     const bool singly = in_panels_ <= kStagesPerThread * slab_.workers() * kLanes;
     slab_.for_each_run(singly ? 1 : kLanes, [&](int64_t token, int64_t taken, int64_t worker) {
       if (token >= in_panels_) {
-        for (int64_t i = 0; i < taken; ++i) slab_.prepare_dot(token + i, worker);
+        for (int64_t i = 0; i < taken; ++i)
+          slab_.prepare_dot(call_.context.backend.dot, token + i, worker);
         return;
       }
       const int64_t stage = singly ? token : worker * kLanes;

@@ -7,7 +7,8 @@ namespace int8::cpu {
 
 class Slab {
  public:
-  explicit Slab(const Call& call, int64_t value_bytes = 1);
+  // Each token has `spill_bytes` beside its row.
+  Slab(const Call& call, int64_t value_bytes, int64_t spill_bytes);
 
   // From now on it holds tokens [first, first + count) of the call.
   void take(int64_t first, int64_t count) {
@@ -31,23 +32,20 @@ class Slab {
   void load(int64_t token, float* values) const;
   // The same as codes. The slab keeps their scale.
   void quantize(int64_t token, int64_t worker, char* codes) const;
-  // Fills the token's own row and its offsets, as the dot form's kernels read them.
-  void prepare_dot(int64_t token, int64_t worker) const;
+  // Fills the token's own row, offsets and spills, as these kernels read them.
+  void prepare_dot(const DotKernels& kernels, int64_t token, int64_t worker) const;
 
   [[nodiscard]] char* row(int64_t token) const { return rows_[token]; }
   [[nodiscard]] int64_t row_bytes() const { return rows_.stride(); }
+  [[nodiscard]] char* spills(int64_t token) const { return spills_[token]; }
   [[nodiscard]] int32_t* offsets(int64_t token) const {
     return offsets_ + token * call_.shape.groups;
   }
   // Up to `most` tokens from this one.
   [[nodiscard]] Tokens tokens(int64_t token, int64_t most) const {
-    return {row(token),
-            row_bytes(),
-            scales_ + token,
-            offsets(token),
-            nullptr,
-            first_ + token,
-            lesser(most, count_ - token)};
+    return {row(token),     row_bytes(),     scales_ + token,
+            offsets(token), first_ + token,  lesser(most, count_ - token),
+            spills(token),  spills_.stride()};
   }
   [[nodiscard]] Tokens batch(int64_t index) const {
     return tokens(index * call_.plan.batch_tokens, call_.plan.batch_tokens);
@@ -57,6 +55,7 @@ class Slab {
   const Call& call_;
   int64_t padded_k_;
   Arrays<char> rows_;
+  Arrays<char> spills_;
   float* scales_;
   int32_t* offsets_;
   Arrays<float> buffers_;  // for each worker

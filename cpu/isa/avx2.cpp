@@ -1,7 +1,6 @@
-// AVX2. vpmaddubsw saturates if a pair of products passes 16 bits, and both forms prevent that.
-// The dot form gives it |w|, and the codes with w's sign. The packed form saves that instruction:
-// it adds 128 to the weights, and splits the rare pair of codes that could saturate. Where such
-// pairs are common, it multiplies as the dot form does.
+// AVX2. vpmaddubsw saturates if a pair of products passes 16 bits. Both forms add 128 to the
+// weights, and split the rare pair of codes that could then saturate. Where such pairs are common,
+// they spend one more instruction to give it |w|, and the codes with w's sign.
 #include "cpu/isa/avx2.h"
 
 #include "cpu/kernels/make_backend.h"
@@ -34,12 +33,20 @@ struct Avx2 : INT8_ISA::Integers256 {
     hide(sums);  // or GCC reorders the sums, and runs out of registers
     return sums;
   }
-  // A bit for each quad with a pair whose sum, times 255, is more than 16 bits hold.
-  static uint64_t large_quads(Bytes codes) {
+  // Above zero for each pair whose sum, times 255, is more than 16 bits hold.
+  static Bytes excess(Bytes codes) {
     const Bytes pairs = _mm256_abs_epi16(_mm256_maddubs_epi16(_mm256_set1_epi8(1), codes));
-    const Bytes excess = _mm256_subs_epu16(pairs, _mm256_set1_epi16(128));
+    return _mm256_subs_epu16(pairs, _mm256_set1_epi16(128));
+  }
+  // A bit for the first code of each such pair.
+  static uint64_t large_pairs(Bytes codes) {
+    return static_cast<uint32_t>(
+        _mm256_movemask_epi8(_mm256_cmpgt_epi8(excess(codes), _mm256_setzero_si256())));
+  }
+  // A bit for each quad with such a pair.
+  static uint64_t large_quads(Bytes codes) {
     return _mm256_movemask_ps(
-        _mm256_castsi256_ps(_mm256_cmpgt_epi32(excess, _mm256_setzero_si256())));
+        _mm256_castsi256_ps(_mm256_cmpgt_epi32(excess(codes), _mm256_setzero_si256())));
   }
 
   struct Weights {
@@ -54,6 +61,6 @@ struct Avx2 : INT8_ISA::Integers256 {
 
 }  // namespace
 
-Backend make_avx2() { return make_backend<Avx2>(); }
+Backend make_avx2() { return make_backend<Avx2>(low_bit_kernels<Avx2>()); }
 
 }  // namespace int8::cpu

@@ -77,6 +77,6 @@ struct Avx512Vnni {
 
 }  // namespace
 
-Backend make_avx512_vnni() { return make_backend<Avx512Vnni>(); }
+Backend make_avx512_vnni() { return make_backend<Avx512Vnni>(avx512_low_bit_kernels()); }
 
 }  // namespace int8::cpu

@@ -5,7 +5,7 @@
 namespace int8::cpu {
 namespace {
 
-struct AvxVnni : INT8_ISA::Integers256 {
+struct AvxVnni : INT8_ISA::Vnni256 {
   // The crossovers were measured on Zen 5, by benchmarks/linear.py.
   static constexpr int64_t kMaxDotTokens = 12;
   static constexpr int64_t kMaxWideDotTokens = 10;
@@ -17,22 +17,13 @@ struct AvxVnni : INT8_ISA::Integers256 {
   static constexpr int64_t kMinPackedTokens = 24;
   static constexpr int kPackedTokens = 6;
   static constexpr int kPackedRows = 16;
-  static constexpr bool kSigned = false;
-  static constexpr bool kSaturates = false;
-
-  static INT8_INLINE Sums unsigned_add(Sums sums, Bytes unsigned_bytes, Bytes signed_bytes) {
-    return Sums(_mm256_dpbusd_avx_epi32(__m256i(sums), unsigned_bytes, signed_bytes));
-  }
-  static Bytes dot_weights(Bytes weights) { return add_128(weights); }
-  static Sums dot_add(Sums sums, Bytes weights, Bytes codes) {
-    return unsigned_add(sums, weights, codes);
-  }
 };
 
 }  // namespace
 
 Backend with_avx_vnni(Backend backend) {
   use_integer_kernels<AvxVnni>(backend);
+  backend.low_bits = low_bit_kernels<AvxVnni>();
   return backend;
 }
 

@@ -7,7 +7,34 @@
 namespace int8::cpu {
 namespace {
 
+// portable.cpp says what each operation does.
+struct OneLane {
+  using U8 = uint8x16_t;
+  using U16 = uint16x8_t;
+
+  template <int Count>
+  static INT8_INLINE U8 repeat(const char* from) {
+    uint64_t word = 0;
+    std::memcpy(&word, from, Count);
+    return vreinterpretq_u8_u64(vdupq_n_u64(word));
+  }
+  static U8 lookup(U8 table, U8 index) { return vqtbl1q_u8(table, index & 0x8F); }
+  static U8 interleave(U8 a, U8 b, int half) {
+    return half == 0 ? vzip1q_u8(a, b) : vzip2q_u8(a, b);
+  }
+  static U8 with_sign(U8 a, U8 b) {
+    const int8x16_t sign = vreinterpretq_s8_u8(b);
+    return vmulq_u8(a, vsubq_u8(vcltzq_s8(sign), vcgtzq_s8(sign)));
+  }
+  static uint32x4_t weigh_pairs(U16 pairs, int first, int second) {
+    const uint32x4_t both = vreinterpretq_u32_u16(pairs);
+    return vmlaq_n_u32(vmulq_n_u32(both & 0xFFFF, first), both >> 16, second);
+  }
+  static void store_in_order(const U8 (&step)[2], char* to) { std::memcpy(to, step, sizeof step); }
+};
+
 struct Neon {
+  using Lanes = OneLane;
   using Vec = INT8_ISA::Vec;
   using Bytes = int8x16_t;
   using Sums = int32x4_t;
@@ -28,6 +55,7 @@ struct Neon {
   static constexpr int panel_rows(int /*width*/) { return 4; }
   static constexpr int kPackedTokens = 0;
   static constexpr bool kSigned = true;
+  static constexpr bool kSaturates = false;
 
   static Bytes load(const char* from) { return vreinterpretq_s8_u8(INT8_ISA::load_128(from)); }
   static Bytes load_first(const char* from, int64_t count) {
@@ -56,6 +84,6 @@ struct Neon {
 
 }  // namespace
 
-Backend make_neon() { return make_backend<Neon>(); }
+Backend make_neon() { return make_backend<Neon>(low_bit_kernels<Neon>()); }
 
 }  // namespace int8::cpu

@@ -104,6 +104,9 @@ class Block {
   [[nodiscard]] int64_t count() const { return count_; }
   [[nodiscard]] const char* row(int64_t i) const { return address(weight_.values, row_index(i)); }
   [[nodiscard]] const char* scales(int64_t i) const { return address(weight_.scale, row_index(i)); }
+  [[nodiscard]] const char* group_scales(int64_t i) const {
+    return address(weight_.group_scale, row_index(i));
+  }
   [[nodiscard]] float scale(int64_t i, int64_t group) const {
     return weight_scale(weight_, row_index(i), group);
   }

@@ -2,7 +2,9 @@
 // own and one order of summation, so it depends on neither M nor the tile that it falls in.
 #pragma once
 
+#include "core/low_bits.h"
 #include "cpu/kernels/block.h"
+#include "cpu/kernels/dot_spills.h"
 #include "cpu/simd/math.h"
 
 namespace int8::cpu {
@@ -48,7 +50,8 @@ INT8_INLINE void for_each_tile(const WeightRows& rows, const Tokens& tokens,
   const int64_t step = ceil_div(64, passes);
   const int64_t stripe = rows.stripe;
   const int64_t row_bytes = rows.weight->values.row_bytes;
-  const int64_t ahead = greater(kLookaheadBytes, passes == 1 ? 0 : row_bytes);
+  const bool reads_in_order = passes == 1 && !has_two_planes(rows.weight->format);
+  const int64_t ahead = greater(kLookaheadBytes, reads_in_order ? 0 : row_bytes);
   alignas(64) TileResults<T> results[kLanes];
   for (int64_t first = rows.begin; first < rows.end; first += kBlockRows) {
     const auto block = [&](int64_t i) {
@@ -81,6 +84,16 @@ INT8_INLINE void for_each_tile(const WeightRows& rows, const Tokens& tokens,
       });
     }
   }
+}
+
+// The scale_of for quantised weights.
+template <class V>
+INT8_INLINE auto final_scales(const Tokens& tokens) {
+  return [&tokens](const Block<V>& block) {
+    return [&tokens, scales = block.final_scales()](int64_t t) {
+      return V::splat(tokens.scales[t]) * scales;
+    };
+  };
 }
 
 // acc[t][r] = the lanes of the product of token t and row r, over columns [begin, end).
@@ -128,16 +141,26 @@ void dot_offsets(const char* codes, int64_t k, int64_t groups, int32_t* offsets)
   }
 }
 
+template <class Isa>
+void prepare_dot(char* codes, int64_t k, int64_t groups, int32_t* offsets,
+                 [[maybe_unused]] char* spills) {
+  if constexpr (Isa::kSaturates) {
+    if (groups == 1 && take_spills<Isa>(codes, k, spills))
+      return dot_offsets<Plus128<Isa>>(codes, k, 1, offsets);
+  }
+  dot_offsets<Isa>(codes, k, groups, offsets);
+}
+
 // These two are functions of their own so that their loops have all the registers.
 template <class Isa, int T>
-INT8_NOINLINE void dot_rows(TileRows& shared, int64_t k, const Tokens& tokens, int64_t token,
-                            int64_t row, TileResults<int32_t>* results) {
+INT8_NOINLINE void dot_rows(TileRows& shared, int64_t k, const char* x, int64_t x_bytes,
+                            const int32_t* offsets, int64_t row, TileResults<int32_t>* results) {
   TileRows tile = shared;
   typename Isa::Sums acc[T][kStripes];
-  dot_tile<Isa, T>(tile, tokens.data + token * tokens.row_bytes, tokens.row_bytes, 0, k, acc);
+  dot_tile<Isa, T>(tile, x, x_bytes, 0, k, acc);
   shared.ahead = tile.ahead;
   INT8_UNROLL
-  for (int t = 0; t < T; ++t) Isa::sum_four(acc[t], tokens.offsets[token + t], results[t][row]);
+  for (int t = 0; t < T; ++t) Isa::sum_four(acc[t], offsets[t], results[t][row]);
 }
 
 template <class Isa, int T>
@@ -167,19 +190,32 @@ INT8_NOINLINE void dot_groups(TileRows& shared, const Weight& weight,
   for (int t = 0; t < T; ++t) std::memcpy(results[t][row], totals[t], sizeof totals[t]);
 }
 
+template <class Isa, int T>
+INT8_INLINE void dot_rows_with_spills(TileRows& tile, int64_t k, const Tokens& tokens,
+                                      int64_t token, int64_t row, TileResults<int32_t>* results) {
+  const char* x = tokens.data + token * tokens.row_bytes;
+  const int32_t* offsets = tokens.offsets + token;
+  if constexpr (Isa::kSaturates) {
+    static constexpr int32_t kNone[T] = {};
+    take_plus_128<T>(tokens, token)
+        ? dot_rows<Plus128<Isa>, T>(tile, k, x, tokens.row_bytes, offsets, row, results)
+        : dot_rows<Isa, T>(tile, k, x, tokens.row_bytes, kNone, row, results);
+    for (int t = 0; t < T; ++t)
+      add_spills<Isa>(spill_list(tokens, token + t), tile.rows, results[t][row]);
+  } else {
+    dot_rows<Isa, T>(tile, k, x, tokens.row_bytes, offsets, row, results);
+  }
+}
+
 template <class Isa>
 void dot(const WeightRows& rows, const Tokens& tokens, const Epilogue& epilogue) {
   using V = typename Isa::Vec;
   const Weight& weight = *rows.weight;
-  const auto scale_of = [&](const Block<V>& block) {
-    return [&, scales = block.final_scales()](int64_t t) {
-      return V::splat(tokens.scales[t]) * scales;
-    };
-  };
+  const auto scale_of = final_scales<V>(tokens);
   if (weight.groups == 1) {
     const auto tile = [&](TileRows& from, int64_t row, auto size, int64_t token, const auto&,
                           auto* results) {
-      dot_rows<Isa, size>(from, weight.k, tokens, token, row, results);
+      dot_rows_with_spills<Isa, size>(from, weight.k, tokens, token, row, results);
     };
     return for_each_tile<V, Isa::kDotTokens, int32_t>(rows, tokens, epilogue, tile, scale_of);
   }

@@ -9,6 +9,7 @@
 #include "cpu/kernels/broadcast_panel.h"
 #include "cpu/kernels/conv.h"
 #include "cpu/kernels/dot.h"
+#include "cpu/kernels/low_bit_dot.h"
 #include "cpu/kernels/packed.h"
 #include "cpu/kernels/probes.h"
 #include "cpu/kernels/rows.h"
@@ -19,7 +20,7 @@ namespace int8::cpu {
 
 template <class Isa>
 void use_integer_kernels(Backend& backend) {
-  backend.dot = {Isa::kMaxDotTokens, Isa::kMaxWideDotTokens, dot_offsets<Isa>, dot<Isa>};
+  backend.dot = {Isa::kMaxDotTokens, Isa::kMaxWideDotTokens, prepare_dot<Isa>, dot<Isa>};
   backend.multiply_in_registers = multiply_in_registers<Isa>;
   if constexpr (Isa::kPanelTokens > 0) {
     backend.panel = panel_kernels<BroadcastPanel<Isa>>(Isa::kMaxWideDotTokens);
@@ -31,10 +32,11 @@ void use_integer_kernels(Backend& backend) {
 }
 
 template <class Isa>
-Backend make_backend() {
+Backend make_backend(const LowBitKernels& low_bits) {
   using V = typename Isa::Vec;
   Backend backend = {};
   use_integer_kernels<Isa>(backend);
+  backend.low_bits = low_bits;
   backend.load_row = load_row<V>;
   backend.modulate = modulate<V>;
   backend.find_scale = find_scale<V>;

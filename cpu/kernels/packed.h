@@ -239,7 +239,7 @@ void multiply_strip(const WeightRows& rows, int64_t first, const Tokens& tokens,
     const int64_t count = lesser(kTokens, tokens.count - token);
     tile.codes = tokens.data + token * tokens.row_bytes;
     tile.offsets = tokens.offsets + token * weight.groups;
-    if (Isa::kSaturates) tile.spills = tokens.spills + token * tokens.row_bytes * kSpillBytes;
+    if (Isa::kSaturates) tile.spills = tokens.spills + token * tokens.spill_bytes;
     outputs[0].template prefetch<kBlocks>(tokens.first + token, count);
     alignas(64) float totals[kTokens][kRows];
     with_constant<kTokens>(count, [&](auto size) {

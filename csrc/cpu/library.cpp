@@ -4,6 +4,7 @@
 #include "csrc/cpu/conv.h"
 #include "csrc/cpu/gated_layers.h"
 #include "csrc/cpu/modulate.h"
+#include "csrc/cpu/quantize_low_bits.h"
 #include "csrc/cpu/scaled_dot_product.h"
 #include "csrc/cpu/windows.h"
 #include "csrc/device.h"
@@ -33,6 +34,7 @@ bool register_library() noexcept {
   library.implement("attention", TORCH_BOX(&scaled_dot_product));
   library.implement("_causal_conv", TORCH_BOX(&causal_conv));
   library.implement("_modulate", TORCH_BOX(&modulate));
+  library.implement("_quantize_low_bits", TORCH_BOX(&quantize_low_bits));
   library.implement("_window_attention", TORCH_BOX(&window_attention));
   library.define(
       "_quantize_stochastic(Tensor w, int convrot_groupsize, int scale_groupsize, bool per_tensor, "

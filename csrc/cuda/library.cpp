@@ -12,6 +12,7 @@
 #include <atomic>
 #include <mutex>
 
+#include "core/low_bits.h"
 #include "csrc/device.h"
 #include "csrc/registration.h"
 #include "cuda/operators.h"
@@ -104,10 +105,15 @@ std::string family(const Tensor& weight, int64_t m, int64_t groups) {
   Inputs inputs;
   const Device& device = device_at(weight.get_device_index());
   const Format format = is_float(weight.scalar_type()) ? Format::kFloat : Format::kInt8;
-  const cuda::Family chosen =
-      cuda::choose_family(device.card, on_trial().value_or(device.allowed), m,
-                          inputs.weight(format, weight, nullptr, groups));
+  const cuda::Family chosen = cuda::choose_family(
+      device.card, on_trial().value_or(device.allowed), m,
+      {format, inputs.rows(weight), {}, weight.size(0), weight.size(1), groups});
   return cuda::kFamilyNames[static_cast<size_t>(chosen)];
+}
+
+void refuse_low_bits(const Weight& weight) {
+  STD_TORCH_CHECK(!is_low_bit(weight.format), "the CUDA kernels take no weights of ",
+                  bits_of(weight.format), " bits");
 }
 
 bool register_library() noexcept {
@@ -125,6 +131,7 @@ bool register_library() noexcept {
 }  // namespace
 
 void device::linear(const Tensor& first, const Linear& problem) {
+  refuse_low_bits(problem.weights[0]);
   on_device_of(first, [&](const cuda::Context& context) { cuda::linear(context, problem); });
 }
 
@@ -134,6 +141,7 @@ void device::quantize(const Tensor& first, const Quantize& problem) {
 
 void device::dequantize(const Tensor& first, const Weight& weight, int64_t rotation,
                         const MutableMatrix& out) {
+  refuse_low_bits(weight);
   on_device_of(first, [&](const cuda::Context& context) {
     cuda::dequantize(context, weight, rotation, out);
   });

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from ...python.comfy_int8.ops.attention import scaled_dot_product
-from ...python.comfy_int8.ops.checks import check_scaled_dot_product
+from ...python.comfy_int8.ops.attention_checks import check_scaled_dot_product
 from .base import Patch, is_plain
 
 OVERRIDE = "optimized_attention_override"

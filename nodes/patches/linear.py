@@ -7,12 +7,14 @@ import comfy.ops
 import torch
 from torch import Tensor, nn
 
+from ...python.comfy_int8.kitchen.low_bits import low_bit_weight
 from ...python.comfy_int8.nn.int8_copy import Int8Copy
 from ...python.comfy_int8.ops.checks import FLOAT_DTYPES
 from ...python.comfy_int8.quantized import QuantizedWeight, TensorWiseINT8Layout, Weight
+from ...python.comfy_int8.quantized.layout import LOW_BIT_FORMATS, TENSORWISE
 from .base import INT8_AGREEMENT, Patch, Trials, class_name, is_close, is_plain, is_untouched, probe
 
-_INT8_FORMAT = "int8_tensorwise"
+_QUANTIZED_FORMATS = (TENSORWISE, *LOW_BIT_FORMATS.values())
 _COPIED_FORMATS = (None, "float8_e4m3fn", "float8_e5m2")
 _KNOWN_TENSORS = {"weight", "bias", "input_scale"}
 _KNOWN_SETTINGS = {
@@ -23,6 +25,9 @@ _KNOWN_SETTINGS = {
     "convrot",
     "convrot_groupsize",
     "transposed",
+    "s_channel",
+    "codebook",
+    "group_size",
 }
 
 
@@ -35,7 +40,20 @@ def quant_format(module: nn.Module) -> str | None:
 
 
 def is_int8(module: nn.Module) -> bool:
-    return quant_format(module) == _INT8_FORMAT
+    """With 8 bits or fewer."""
+    return quant_format(module) in _QUANTIZED_FORMATS
+
+
+def _own_weight(weight: Any) -> QuantizedWeight | None:
+    """One of comfy-kitchen's tensors as ours. None for a variant that we do not serve."""
+    params = weight._params
+    if not hasattr(params, "s_channel"):
+        layout = TensorWiseINT8Layout(params.convrot_groupsize if params.convrot else 0)
+        return QuantizedWeight(layout, weight._qdata, params.scale)
+    try:
+        return low_bit_weight({**vars(params), "qdata": weight._qdata, "s_rel": params.scale})
+    except RuntimeError:
+        return None
 
 
 def is_readable(module: Any) -> bool:
@@ -49,7 +67,7 @@ def is_readable(module: Any) -> bool:
     else:
         params = weight._params
         known = (
-            quant_format(module) in (_INT8_FORMAT, *_COPIED_FORMATS)
+            quant_format(module) in (*_QUANTIZED_FORMATS, *_COPIED_FORMATS)
             and not getattr(params, "transposed", False)
             and all(
                 f.name in _KNOWN_SETTINGS or getattr(params, f.name) is f.default
@@ -80,12 +98,15 @@ class Int8Weight:
         if not stored.is_cpu or "_v" in vars(module):
             return None
         if stored.dtype == torch.int8 and not functions:
-            params = weight._params
-            rotation = params.convrot_groupsize if params.convrot else 0
+            own = _own_weight(weight)
             # Without a rotation, outliers spoil INT8 activations. So where ComfyUI would keep those
             # in float, as in text encoders, the layer gets a rotated copy.
-            if rotation or not getattr(module, "_full_precision_mm", True):
-                return QuantizedWeight(TensorWiseINT8Layout(rotation), stored, params.scale)
+            if (
+                own is None
+                or own.layout.convrot_groupsize
+                or not getattr(module, "_full_precision_mm", True)
+            ):
+                return own
         if not all(getattr(function, "is_lowvram_patch", False) for function in functions):
             return None
         if self._key in self._hooked or getattr(

@@ -6,16 +6,18 @@ from .kitchen import register_kitchen_backend
 from .models.breeze import BreezeTTS, Speaker, Speech, Voice
 from .models.sam3d import Pose, Sam3dGaussianDecoder, Splats, StructuredLatent
 from .models.same_s import SameSDecoder
-from .nn import Int8Linear, load_model, quantize_model, save_model
+from .nn import Int8Embedding, Int8Linear, load_model, quantize_model, save_model
 from .ops import backends, select_backend
-from .quantized import TensorWiseINT8Layout
+from .quantized import QuantizedWeight, TensorWiseINT8Layout
 from .speech.whisper import transcribe
 
 __all__ = [
     "BreezeTTS",
     "CheckpointError",
+    "Int8Embedding",
     "Int8Linear",
     "Pose",
+    "QuantizedWeight",
     "Sam3dGaussianDecoder",
     "SameSDecoder",
     "Speaker",

@@ -11,7 +11,8 @@ target_include_directories(modelled_amx BEFORE PRIVATE modelled)
 target_compile_definitions(modelled_amx PRIVATE INT8_ISA=modelled with_amx=with_modelled_amx)
 target_link_libraries(modelled_amx PRIVATE int8_core)
 
-add_executable(kernel_tests dispatch_test.cpp float_test.cpp linear_test.cpp schedule_test.cpp)
+add_executable(kernel_tests dispatch_test.cpp float_test.cpp linear_test.cpp low_bits_test.cpp
+  schedule_test.cpp)
 target_compile_options(kernel_tests PRIVATE -O1)
 target_link_libraries(kernel_tests PRIVATE int8_cpu modelled_amx GTest::gtest_main)
 include(GoogleTest)

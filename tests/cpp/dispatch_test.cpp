@@ -34,6 +34,19 @@ TEST(KnownAnswerTest, ReachesEveryForm) {
   }
 }
 
+TEST_P(EachBackend, TheKnownAnswerTestReachesBothWaysToUnpack) {
+  Backend broken = *GetParam();
+  broken.low_bits.dot.multiply = [](const WeightRows&, const Tokens&, const Epilogue&) {};
+  EXPECT_EQ(passes_known_answer_test(broken), broken.low_bits.dot.max_tokens == 0);
+  broken = *GetParam();
+  broken.low_bits.unpack = [](const Weight& weight, int64_t first, int64_t count,
+                              const MutableMatrix& out) {
+    make_portable().low_bits.unpack(weight, first, count, out);
+    out.data[7] ^= 1;
+  };
+  EXPECT_FALSE(passes_known_answer_test(broken));
+}
+
 TEST(Dispatch, SelectsOnlyUsableBackends) {
   EXPECT_FALSE(select_backend("sse9"));
   EXPECT_EQ(active_backend(), usable_backends().front());

@@ -39,8 +39,8 @@ TEST_P(EachBackend, LinearMatchesScalarCodeWithManyTokens) {
 // takes one route where such pairs are rare, and another where they are common.
 TEST_P(EachBackend, ExtremeCodesAreExact) {
   constexpr float kCodes[] = {127, -127, 65, 64, -64, -65, 1, 2};
-  for (const int64_t m : {3, 19, 40, 133}) {
-    for (const auto& [groups, spacing] : {std::pair{1, 1}, {2, 1}, {1, 16}, {2, 16}}) {
+  for (const int64_t m : {1, 3, 6, 19, 40, 133}) {
+    for (const auto& [groups, spacing] : {std::pair{1, 1}, {2, 1}, {1, 16}, {2, 16}, {1, 48}}) {
       const RandomLinear layer({m, 64, 192, groups, 0}, 0);
       std::mt19937 random(m);
       for (int64_t i = 0; i < m * 192; ++i) {

@@ -15,6 +15,32 @@ GOOD = {
     "quantize": {"w": X},
     "dequantize": {"weight": WEIGHT, "weight_scale": SCALE},
 }
+GOOD["_quantize_low_bits"] = {
+    "w": X,
+    "bits": 4,
+    "convrot_groupsize": 64,
+    "scale_groupsize": 16,
+    "codebook": None,
+}
+GROUP_SCALE = torch.zeros(8, 4, dtype=torch.uint8)
+W4 = {"weight": WEIGHT[:, :32], "group_scale": GROUP_SCALE, "bits": 4}
+LOW_BITS = [
+    ({"bits": 7}, "bits", "7"),
+    ({"bits": 8}, "group_scale", "8"),
+    ({"group_scale": None}, "group_scale", "4"),
+    ({"bits": 5}, "weight", "[8, 32]"),
+    ({"weight": WEIGHT[:, :0]}, "weight", "[8, 0]"),
+    ({"group_scale": GROUP_SCALE.float()}, "group_scale", "torch.float32"),
+    ({"group_scale": GROUP_SCALE.to("meta")}, "group_scale", "meta"),
+    *(
+        ({"group_scale": GROUP_SCALE.new_zeros(s)}, "group_scale", str(s))
+        for s in ([8, 8], [8, 3], [7, 4], [8])
+    ),
+    ({"weight_scale": torch.ones(8, 2)}, "weight_scale", "[8, 2]"),
+    ({"codebook": torch.ones(8)}, "codebook", "[8]"),
+    ({"codebook": torch.ones(16).half()}, "codebook", "torch.float16"),
+    ({"weight": WEIGHT[:, :40], "bits": 5, "codebook": torch.ones(32)}, "codebook", "5"),
+]
 LONG = {"x": torch.zeros(1, 131073), "weight": random_codes(8, 131073)}
 CASES = [
     ("linear", {"x": X.double()}, "x", "torch.float64"),
@@ -55,6 +81,15 @@ CASES = [
     ("dequantize", {"weight_scale": torch.ones(64)}, "weight_scale", "[64]"),
     ("dequantize", {"convrot_groupsize": 256}, "convrot_groupsize", "256"),
     ("dequantize", {"out_dtype": torch.float64}, "out_dtype", "torch.float64"),
+    *((op, W4 | changes, *rest) for op in ("linear", "dequantize") for changes, *rest in LOW_BITS),
+    ("multi_linear", {"group_scales": [GROUP_SCALE] * 2}, "group_scales", "2 and 1"),
+    ("multi_linear", {"weights": [X], "weight_scales": [], "bits": 4}, "bits", "4"),
+    *(("_quantize_low_bits", {"bits": bits}, "bits", str(bits)) for bits in (2, 8)),
+    ("_quantize_low_bits", {"w": X[:, :32]}, "w", "[2, 32]"),
+    *(
+        ("_quantize_low_bits", {"scale_groupsize": g}, "scale_groupsize", str(g))
+        for g in (0, 8, 128)
+    ),
     ("attention", {"q": Q.double()}, "q", "torch.float64"),
     ("attention", {"q": Q[0, 0, 0]}, "q", "[8]"),
     ("attention", {"q": Q[..., :0]}, "q", "[2, 4, 3, 0]"),

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import FLOATS, assert_same, random_codes, relative_error, rotated
+from helpers import FLOATS, assert_same, random_codes, relative_error, rotated, scrambled
 from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import load_file
@@ -11,20 +11,6 @@ from safetensors.torch import load_file
 from comfy_int8.ops.checks import ACTIVATIONS
 
 ROW_COUNTS = (1, 2, 3, 7, 16, 17, 50, 130)  # both forms, whole and partial tiles
-
-
-def scrambled(tensor, style):
-    """The same values in another layout."""
-    if style == "transposed" and tensor.dim() >= 2:
-        return tensor.mT.contiguous().mT
-    if style == "sliced" and tensor.dim():
-        return F.pad(tensor, (1, 2))[..., 1:-2]
-    if style == "stepped" and tensor.dim():
-        return tensor.repeat_interleave(2, -1)[..., ::2]
-    if style == "misaligned" and tensor.numel():
-        data = bytearray(b"\0" + tensor.flatten().view(torch.uint8).numpy().tobytes())
-        return torch.frombuffer(data, dtype=tensor.dtype, offset=1).view(tensor.shape)
-    return tensor
 
 
 @st.composite

@@ -6,13 +6,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from ..errors import CheckpointError
 from ..files import check_destination, replacing
 from ..quantized import QuantizedWeight, TensorWiseINT8Layout
 from .entries import Checkpoint, StoredTensor, StoredWeight
 from .families import family_of, prepared
 from .guard import misread_parts, refuse_adapters, with_guards
-from .recipes import NOTHING_CHOSEN, Recipe, linear_weights
+from .recipes import NOTHING_CHOSEN, Recipe, linear_weights, token_tables
 from .report import measure, summarize
 from .writing import Progress, write_checkpoint
 
@@ -22,18 +24,25 @@ def quantized(
 ) -> Checkpoint:
     """The same checkpoint, whose chosen layers are quantised as they are loaded.
 
-    Layers that are INT8 already keep their codes. Each load adds its errors to `measurements`.
+    Layers that are quantised already keep their codes, unless the recipe gives them fewer bits. Each
+    load adds its errors to `measurements`.
     """
     shapes = {name: entry.shape for name, entry in source.entries.items()}
-    floats = {
-        name: entry
-        for name in linear_weights(shapes)
-        if isinstance(entry := source.entries[name], StoredTensor) and entry.dtype.is_floating_point
-    }
+
+    def open_to_choice(names: list[str]) -> list[str]:
+        kept = () if recipe.include else misread_parts(shapes)
+        family = family_of(shapes)
+        return [
+            name
+            for name in names
+            if name not in kept
+            and not (family and name.startswith(family.always_float))
+            and (isinstance(e := source.entries[name], StoredWeight) or e.dtype.is_floating_point)
+        ]
 
     def layer(name: str, layout: TensorWiseINT8Layout) -> StoredWeight:
         def load() -> QuantizedWeight:
-            w = floats[name].peek()
+            w = entry.peek() if isinstance(entry, StoredTensor) else entry.load_as(torch.float32)
             try:
                 weight = QuantizedWeight.quantize(w, layout)
             except ValueError as error:
@@ -42,16 +51,21 @@ def quantized(
                 measurements.append(measure(name, w, weight))
             return weight
 
-        layout = replace(layout, full_precision=floats[name].full_precision)
+        entry = source.entries[name]
+        marked = entry if isinstance(entry, StoredTensor) else entry.layout
+        layout = replace(layout, full_precision=marked.full_precision)
         n, k = shapes[name]
         return StoredWeight(QuantizedWeight.zeros(layout, n, k, "meta"), load, converted=True)
 
-    kept = () if recipe.include else misread_parts(shapes)
-    open_to_choice = [name for name in floats if name not in kept]
-    if family := family_of(shapes):
-        open_to_choice = [n for n in open_to_choice if not n.startswith(family.always_float)]
-    chosen = recipe.choose(shapes, open_to_choice)
-    layers = {name: layer(name, layout) for name, layout in chosen.items()}
+    chosen = recipe.choose(
+        shapes, open_to_choice(linear_weights(shapes)), open_to_choice(token_tables(shapes))
+    )
+    held = source.int8_layers()
+    layers = {
+        name: layer(name, layout)
+        for name, layout in chosen.items()
+        if name not in held or layout.bits < held[name].layout.bits
+    }
     return replace(source, entries={**source.entries, **layers})
 
 
@@ -68,7 +82,9 @@ def converted(
         refuse_adapters(source, source.entries)
         already = len(source.int8_layers())
         cause = (
-            f"{NOTHING_CHOSEN} ({already} layers are INT8 already)" if already else NOTHING_CHOSEN
+            f"{NOTHING_CHOSEN} ({already} layers are quantised already)"
+            if already
+            else NOTHING_CHOSEN
         )
         raise CheckpointError(source.path, cause)
     return result

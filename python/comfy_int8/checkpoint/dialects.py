@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -15,17 +15,18 @@ from ..quantized.layout import (
     BLOCKWISE,
     GROUPWISE,
     GUARDED,
+    LOW_BIT_FORMATS,
     TENSORWISE,
     TensorWiseINT8Layout,
     decode_marker,
 )
-from . import float8
+from . import float8, low_bits
 from .entries import Checkpoint, Entry, StoredTensor, StoredWeight, finite_scale, stored_scale
 
 METADATA_KEY = "_quantization_metadata"
 _SCALE_NAMES = ("weight_scale", "scale_weight", "weight_scale_inv")
 # Activations are scaled at run time, so stored input scales are dropped with the rest.
-_COMPANIONS = (*_SCALE_NAMES, "comfy_quant", "input_scale", "scale_input")
+COMPANIONS = (*_SCALE_NAMES, *low_bits.COMPANIONS, "comfy_quant", "input_scale", "scale_input")
 
 
 def _header_markers(raw: Checkpoint) -> dict[str, Any]:
@@ -118,7 +119,9 @@ def _unmarked(
     ):
         return float8.implied_marker(name, float8_markers, dtype)
     if dtype != torch.int8:
-        if dtype.itemsize == 1 and any(prefix + scale in tensors for scale in _SCALE_NAMES):
+        if dtype.itemsize == 1 and any(
+            prefix + scale in tensors for scale in (*_SCALE_NAMES, "weight_s_rel")
+        ):
             raise ValueError(f"it is {dtype} with a scale, a format that is not read")
         return None
     if prefix + "comfy_quant" in tensors:
@@ -135,8 +138,15 @@ def _unmarked(
     return {"convrot": legacy_rotation > 0, "convrot_groupsize": legacy_rotation}
 
 
+# By the format in a marker. Any other is a dialect of INT8, or is refused as such.
+_READERS: dict[str, Callable[..., Entry]] = {
+    **dict.fromkeys(float8.FORMATS, float8.float8_layer),
+    **dict.fromkeys(LOW_BIT_FORMATS.values(), low_bits.low_bit_layer),
+}
+
+
 def with_int8_layers(raw: Checkpoint, legacy_rotation: int | None = None) -> Checkpoint:
-    """Joins each INT8 or scaled float8 weight with its scale and marker into one checked entry."""
+    """Joins each quantised weight with its scales and marker into one checked entry."""
     tensors = {name: e for name, e in raw.entries.items() if isinstance(e, StoredTensor)}
     float8_markers = float8.file_markers(tensors)
     entries: dict[str, Entry] = {n: e for n, e in raw.entries.items() if n not in float8_markers}
@@ -154,13 +164,11 @@ def with_int8_layers(raw: Checkpoint, legacy_rotation: int | None = None) -> Che
                 continue
             if not isinstance(fields, dict):
                 raise ValueError(f"its marker is not a JSON object: {fields!r}")
-            is_float8 = fields.get("format") in tuple(float8.FORMATS)
-            entries[name] = (float8.float8_layer if is_float8 else _int8_layer)(
-                raw, name, tensors, fields
-            )
+            read = _READERS.get(str(fields.get("format")), _int8_layer)
+            entries[name] = read(raw, name, tensors, fields)
         except ValueError as error:
             raise CheckpointError(raw.path, str(error), name) from error
-        for companion in _COMPANIONS:
+        for companion in COMPANIONS:
             entries.pop(prefix + companion, None)
     metadata = {key: value for key, value in raw.metadata.items() if key != METADATA_KEY}
     return replace(raw, entries=entries, metadata=metadata)

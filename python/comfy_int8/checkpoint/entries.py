@@ -85,16 +85,16 @@ def stored_scale(tensors: Mapping[str, StoredTensor], prefix: str) -> StoredTens
     return stored
 
 
-def finite_scale(stored: Entry, path: Path, layer: str) -> Tensor:
+def finite_scale(stored: Entry, path: Path, layer: str, kind: str = "scale") -> Tensor:
     scale = stored.load_as(torch.float32)
     if not scale.isfinite().all():
-        raise CheckpointError(path, "its scale holds NaN or infinity", layer)
+        raise CheckpointError(path, f"its {kind} holds NaN or infinity", layer)
     return scale
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """Entries by tensor name. An INT8 layer stands under the name of its weight."""
+    """Entries by tensor name. A quantised layer stands under the name of its weight."""
 
     path: Path
     entries: Mapping[str, Entry]

@@ -129,7 +129,7 @@ def with_guards(checkpoint: Checkpoint, wanted: bool = True) -> Checkpoint:
     misread = () if not wanted else layers if misread_kind(checkpoint) else parts
 
     def marked(name: str, layer: StoredWeight) -> StoredWeight:
-        guarded = name in misread
+        guarded = name in misread and layer.layout.bits == 8  # fewer bits give another shape anyway
         return replace(
             layer, guarded=guarded, converted=layer.converted or guarded != layer.guarded
         )

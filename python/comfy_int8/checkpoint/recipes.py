@@ -1,7 +1,7 @@
 """Chooses which weights to quantise, and how, from their names and shapes."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
@@ -10,6 +10,7 @@ from ..quantized import TensorWiseINT8Layout
 from .families import family_of
 
 Shapes = Mapping[str, tuple[int, ...]]
+Bits = int | Mapping[str, int]
 
 # The last part of the name of a matrix that is looked up or multiplied elementwise.
 _NOT_LINEAR = re.compile(
@@ -25,6 +26,11 @@ _KEPT_FLOAT = re.compile(
     r"|^(model\.)?(proj_out|output|output_projection)\.weight$",
     re.IGNORECASE,
 )
+# A language model's tables of tokens, and its output head.
+_TOKEN_TABLE = re.compile(
+    r"(^|\.)(embed_(audio_)?tokens(_per_layer)?|(word|tok|token)_embeddings?|shared|wte)\.weight$"
+)
+_TOKEN_HEAD = re.compile(r"(^|\.)lm_head\.weight$|^(model\.)?(proj_out|output)\.weight$")
 # A router too, unless it has more outputs than inputs, as the gate of a SwiGLU has.
 _GATE = re.compile(r"(mlp|moe)\.gate\.weight$", re.IGNORECASE)
 # The layers of a LoRA in any spelling, of a GLoRA and of a hypernetwork.
@@ -56,6 +62,21 @@ def linear_weights(shapes: Shapes) -> list[str]:
     ]
 
 
+def token_tables(shapes: Shapes) -> list[str]:
+    return [name for name, shape in shapes.items() if len(shape) == 2 and _TOKEN_TABLE.search(name)]
+
+
+def parse_bits(words: Iterable[str]) -> dict[str, int]:
+    """From words such as `4` and `depth_decoder=8`."""
+    widths = {}
+    for word in words:
+        pattern, _, width = word.rpartition("=")
+        if not width.strip().isdecimal():
+            raise ValueError(f"bits must be given as a number or as GLOB=NUMBER, got {word!r}")
+        widths[pattern.strip() or "*"] = int(width)
+    return widths
+
+
 def _is_kept_float(name: str, n: int, k: int) -> bool:
     return bool(_KEPT_FLOAT.search(name) or ADAPTER.search(name) or (n <= k and _GATE.search(name)))
 
@@ -71,26 +92,42 @@ class Recipe:
 
     `include` replaces the default choice of layers, and `exclude` removes from either. With no
     `convrot_groupsize`, a layer gets 256, else 64, and stays float if neither divides its K.
+
+    `bits` is one width, or a width for each glob. The last glob that matches counts, and `*` stands for
+    all other layers. `embeddings` adds token tables and output heads, which have 8 bits unless a glob
+    of their own says otherwise.
     """
 
     include: Sequence[str] = ()
     exclude: Sequence[str] = ()
     convrot_groupsize: int | None = None
     scale_groupsize: int = 0
+    bits: Bits = 8
+    embeddings: bool = False
 
     def __post_init__(self) -> None:
         for field in ("include", "exclude"):
             if isinstance(getattr(self, field), str):
                 object.__setattr__(self, field, (getattr(self, field),))
-        TensorWiseINT8Layout(self.convrot_groupsize or 0, self.scale_groupsize)  # checks both
+        for bits in self.widths.values():
+            self._layout(256 if self.convrot_groupsize is None else self.convrot_groupsize, bits)
+
+    @property
+    def widths(self) -> dict[str, int]:
+        return {"*": 8, **self.bits} if isinstance(self.bits, Mapping) else {"*": self.bits}
 
     def excludes(self, name: str) -> bool:
         return _matches(name, self.exclude)
 
-    def layout_for(self, n: int, k: int) -> TensorWiseINT8Layout | None:
-        run = 0 if self.scale_groupsize == k else self.scale_groupsize
+    def _layout(self, rotation: int, bits: int, k: int = 0) -> TensorWiseINT8Layout:
+        """Beside layers of fewer bits, the size of groups is theirs alone."""
+        is_for_others = min(self.widths.values()) < 8 or self.scale_groupsize == k
+        run = 0 if bits == 8 and is_for_others else self.scale_groupsize
+        return TensorWiseINT8Layout(rotation, run, bits=bits)
+
+    def layout_for(self, n: int, k: int, bits: int = 8) -> TensorWiseINT8Layout | None:
         for rotation in (256, 64) if self.convrot_groupsize is None else (self.convrot_groupsize,):
-            layout = TensorWiseINT8Layout(rotation, run)
+            layout = self._layout(rotation, bits, k)
             if n > 0 and 0 < k <= MAX_K and layout.fits(k):
                 return layout
         return None
@@ -99,7 +136,7 @@ class Recipe:
         if self.include:
             for pattern in self.include:
                 if not any(_matches(name, [pattern]) for name in linear):
-                    raise ValueError(f"the pattern {pattern!r} matches no float linear layer")
+                    raise ValueError(f"the pattern {pattern!r} matches no linear layer")
             return [name for name in linear if _matches(name, self.include)]
         # Outside a model's numbered blocks, a name says too little of what a matrix is.
         has_blocks = any(_IN_BLOCK.search(name) and len(s) == 2 for name, s in shapes.items())
@@ -112,20 +149,33 @@ class Recipe:
 
         return list(filter(is_chosen, linear))
 
-    def choose(self, shapes: Shapes, linear: Sequence[str]) -> dict[str, TensorWiseINT8Layout]:
-        """A layout for each chosen name among `linear`. `shapes` covers the whole model."""
+    def choose(
+        self, shapes: Shapes, linear: Sequence[str], tables: Sequence[str] = ()
+    ) -> dict[str, TensorWiseINT8Layout]:
+        """A layout for each chosen name among `linear` and `tables`. `shapes` covers the whole model."""
         for pattern in self.exclude:
             if not any(_matches(name, [pattern]) for name in shapes):
                 raise ValueError(f"the pattern {pattern!r} matches no tensor")
-        return {
-            name: layout
-            for name in self._layers(shapes, linear)
-            if not self.excludes(name) and (layout := self.layout_for(*shapes[name]))
+        own = self.widths
+        defaults = dict.fromkeys(self._layers(shapes, linear), own.pop("*"))
+        if self.embeddings:
+            defaults = dict.fromkeys([*tables, *filter(_TOKEN_HEAD.search, linear)], 8) | defaults
+        widths = {name: bits for name, bits in defaults.items() if not self.excludes(name)}
+        for pattern, bits in own.items():
+            matched = [name for name in widths if _matches(name, [pattern])]
+            if not matched:
+                raise ValueError(
+                    f"the pattern {pattern!r} in bits matches no layer that is quantised"
+                )
+            widths.update(dict.fromkeys(matched, bits))
+        layouts = {
+            name: self.layout_for(shapes[name][0], shapes[name][1], b) for name, b in widths.items()
         }
+        return {name: layout for name, layout in layouts.items() if layout}
 
 
 NOTHING_CHOSEN = (
-    "there is nothing to quantise. These stay float: embeddings, norms, GPT-2's transposed matrices, "
+    "there is nothing to quantise. These stay float: norms, GPT-2's transposed matrices, "
     "excluded layers, and layers whose K no group size divides (a ConvRot group size of 0 fits any). "
-    "Unless `include` names them, so do heads and, in files, CLIP, which ComfyUI would misread"
+    "So do embeddings and heads without `embeddings` and, unless `include` names it, a file's CLIP"
 )

@@ -1,7 +1,8 @@
-"""The quantisation report, with the keys of the one published for Breeze-TTS-2."""
+"""What a conversion tells its user. The JSON report has the keys that published ones have."""
 
 import statistics
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,30 @@ from torch import Tensor
 
 from ..quantized import QuantizedWeight
 from .entries import Checkpoint
+from .guard import misread_kind
+from .recipes import token_tables
+
+
+def layer_counts(checkpoint: Checkpoint) -> str:
+    """Such as "168 4-bit and 2 INT8 layers"."""
+    counts = Counter(layer.layout.bits for layer in checkpoint.int8_layers().values()) or {8: 0}
+    parts = (f"{counts[bits]} {'INT8' if bits == 8 else f'{bits}-bit'}" for bits in sorted(counts))
+    return f"{' and '.join(parts)} layers"
+
+
+def caveats(checkpoint: Checkpoint) -> Iterator[str]:
+    """What stock ComfyUI will not load of a file that we wrote."""
+    layers, kind = checkpoint.int8_layers(), misread_kind(checkpoint)
+    low_bit = {name: layer for name, layer in layers.items() if layer.layout.bits < 8}
+    if any(layer.guarded for layer in layers.values()) or (kind and low_bit):
+        yield (
+            f"ComfyUI's loaders do not read INT8 in {kind or 'some of these layers'}, so the file "
+            "has a form that they refuse. comfy_int8.load_model reads it."
+        )
+    elif token_tables({name: layer.shape for name, layer in low_bit.items()}):
+        yield "ComfyUI's own loaders refuse an embedding of fewer than 8 bits."
+    elif any(layer.layout.bits != 4 for layer in low_bit.values()):
+        yield "The loaders of ComfyUI 0.33 read only 4 and 8 bits; other widths need a later release."
 
 
 def measure(name: str, w: Tensor, weight: QuantizedWeight) -> dict[str, Any]:

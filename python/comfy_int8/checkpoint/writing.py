@@ -31,19 +31,22 @@ def _parts(name: str, entry: Entry) -> dict[str, StoredTensor]:
     """The tensors that an entry is stored as. A layer is loaded once, for the first of them."""
     if isinstance(entry, StoredTensor):
         return {name: entry}
-    loaded: list[torch.Tensor] = []
+    loaded: dict[str, torch.Tensor] = {}
 
-    def codes() -> torch.Tensor:
-        loaded.extend(entry.load().tensors().values())
-        return loaded.pop(0)
+    def part(key: str, outline: torch.Tensor) -> StoredTensor:
+        def load() -> torch.Tensor:
+            if not loaded:
+                loaded.update(entry.load().stored())
+            return loaded.pop(key).view(dtype)
+
+        dtype = torch.float8_e4m3fn if outline.dtype == torch.uint8 else outline.dtype
+        guard = (1,) * (entry.guarded and key == "weight")
+        return StoredTensor(dtype, (*outline.shape, *guard), load)
 
     prefix = name.removesuffix("weight")
     marker = bytearray(json.dumps(_marker_fields(entry)).encode())
     return {
-        name: StoredTensor(torch.int8, entry.shape + (1,) * entry.guarded, codes),
-        prefix + "weight_scale": StoredTensor(
-            torch.float32, tuple(entry.outline.scale.shape), loaded.pop
-        ),
+        **{prefix + key: part(key, outline) for key, outline in entry.outline.stored().items()},
         prefix + "comfy_quant": StoredTensor.of(torch.frombuffer(marker, dtype=torch.uint8)),
     }
 

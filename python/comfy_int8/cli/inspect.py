@@ -1,4 +1,4 @@
-"""Show what a checkpoint holds, and check its INT8 layers and checksums."""
+"""Show what a checkpoint holds, and check its quantised layers and checksums."""
 
 import argparse
 import json
@@ -7,6 +7,7 @@ import sys
 from collections import defaultdict
 
 from ..checkpoint import Entry, StoredWeight, open_checkpoint
+from ..checkpoint.report import layer_counts
 from .common import add_source, size
 
 
@@ -23,9 +24,8 @@ def _kind(entry: Entry) -> str:
     rotation = f"ConvRot {layout.convrot_groupsize}" if layout.convrot_groupsize else "no rotation"
     scale = f"{layout.scale_groupsize} inputs" if layout.scale_groupsize else "row"
     guard = ", guarded" * entry.guarded
-    return (
-        f"INT8, {rotation}, a scale per {scale if entry.outline.scale.dim() else 'tensor'}{guard}"
-    )
+    width = "INT8" if layout.bits == 8 else f"{layout.bits}-bit"
+    return f"{width}, {rotation}, a scale per {scale if entry.outline.scale.dim() else 'tensor'}{guard}"
 
 
 def run(options: argparse.Namespace) -> None:
@@ -51,7 +51,7 @@ def run(options: argparse.Namespace) -> None:
         kinds[_kind(entry)].append(entry)
         if options.tensors:
             print(f"{name}  {list(entry.shape)}  {_kind(entry)}")
-    print(f"{checkpoint.path}: {len(entries)} tensors, {len(checkpoint.int8_layers())} INT8 layers")
+    print(f"{checkpoint.path}: {len(entries)} tensors, {layer_counts(checkpoint)}")
     for kind, group in sorted(kinds.items()):
         values = sum(math.prod(entry.shape) for entry in group)
         print(

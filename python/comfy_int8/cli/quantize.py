@@ -1,9 +1,10 @@
-"""Convert a float checkpoint to INT8."""
+"""Convert a float checkpoint to INT8, or to fewer bits."""
 
 import argparse
 
 from ..checkpoint import Recipe, convert, open_checkpoint
-from ..checkpoint.guard import misread_kind
+from ..checkpoint.recipes import parse_bits
+from ..checkpoint.report import caveats, layer_counts
 from .common import add_source, path, progress_bar, size
 
 
@@ -20,6 +21,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             flag, action="append", default=[], metavar="GLOB", help=f"{meaning}; repeatable"
         )
     parser.add_argument(
+        "--bits",
+        action="append",
+        default=[],
+        metavar="[GLOB=]BITS",
+        help="3, 4, 5, 6 or 8 (the default), for all layers or for those that match; repeatable",
+    )
+    parser.add_argument(
+        "--embeddings",
+        action="store_true",
+        help="also quantise token tables and output heads, to 8 bits unless --bits names them",
+    )
+    parser.add_argument(
         "--convrot-groupsize",
         type=int,
         metavar="G",
@@ -30,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=int,
         default=0,
         metavar="G",
-        help="one scale for each G inputs, which stock ComfyUI cannot load (default: one a row)",
+        help="one scale for each G inputs (default: 16 below 8 bits; else one a row, as ComfyUI needs)",
     )
     parser.add_argument(
         "--no-guard",
@@ -42,7 +55,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     recipe = Recipe(
-        options.include, options.exclude, options.convrot_groupsize, options.scale_groupsize
+        options.include,
+        options.exclude,
+        options.convrot_groupsize,
+        options.scale_groupsize,
+        parse_bits(options.bits),
+        options.embeddings,
     )
     source = open_checkpoint(options.source, options.legacy_convrot_groupsize)
     with progress_bar(desc="Quantising", unit="B", unit_scale=True) as progress:
@@ -57,11 +75,8 @@ def run(options: argparse.Namespace) -> None:
         )
     before = sum(entry.nbytes for entry in source.entries.values())
     print(
-        f"Wrote {options.destination}: {len(result.int8_layers())} INT8 layers, "
+        f"Wrote {options.destination}: {layer_counts(result)}, "
         f"{size(before)} to {size(options.destination.stat().st_size)}"
     )
-    if any(layer.guarded for layer in result.int8_layers().values()):
-        print(
-            f"ComfyUI's loaders do not read INT8 in {misread_kind(result) or 'some of these layers'}, so "
-            "the file has a form that they refuse. comfy_int8.load_model reads it."
-        )
+    for line in caveats(result):
+        print(line)

@@ -9,11 +9,11 @@ from typing import Any
 from torch import Tensor
 
 from ..ops import cpu_backend, cuda
-from . import floats, weights
+from . import floats, low_bits, weights
 from .calls import Arguments
 
 NAME = "comfy_int8"
-_CALLS = weights.CALLS | floats.CALLS
+_CALLS = weights.CALLS | low_bits.CALLS | floats.CALLS
 
 # The families of CUDA kernels that have been tested on a card, each with those of comfy-kitchen's back
 # ends that it beat there. benchmarks/gpu.py prints the entries. Only these take comfy-kitchen's calls.

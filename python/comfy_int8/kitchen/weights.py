@@ -6,37 +6,24 @@ import torch
 from torch import Tensor
 
 from ..ops import checks
-from .calls import Arguments, Call
+from .calls import FUSED_KEYS, Arguments, Call, fused_options, seed_of
 
 _DTYPE_CODES = (torch.float32, torch.float16, torch.bfloat16)
 
 
-def _linear_call(given: Arguments) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """comfy-kitchen's keywords as the arguments of our operator."""
-    act = None if given.get("input_act") == "none" else given.get("input_act")
-    residual = given.get("residual")
-    return (
-        given["weight_scale"].reshape(-1),
-        given.get("bias"),
-        given.get("convrot_groupsize", 256) if given.get("convrot") else 0,
-        given.get("input_act_weight") if act == "rms_norm" else None,
-        residual,
-        None if residual is None else given.get("residual_scale"),
-    ), {
-        "out_dtype": given.get("out_dtype") or torch.bfloat16,
-        "input_act": act,
-        "norm_eps": given.get("input_act_eps") or 0.0,
-    }
+def _linear_options(given: Arguments) -> dict[str, Any]:
+    rotation = given.get("convrot_groupsize", 256) if given.get("convrot") else 0
+    return {"convrot_groupsize": rotation, **fused_options(given)}
 
 
 def _int8_linear(**given: Any) -> Tensor:
-    rest, options = _linear_call(given)
-    return torch.ops.int8.linear(given["x"], given["weight"], *rest, **options)
+    scale = given["weight_scale"].reshape(-1)
+    return torch.ops.int8.linear(given["x"], given["weight"], scale, **_linear_options(given))
 
 
 def _check_linear(given: Arguments) -> None:
-    (scale, *rest), options = _linear_call(given)
-    checks.check_multi_linear(given["x"], [given["weight"]], [scale], *rest, **options)
+    scale = given["weight_scale"].reshape(-1)
+    checks.check_multi_linear(given["x"], [given["weight"]], [scale], **_linear_options(given))
 
 
 def _dequantize(
@@ -62,29 +49,19 @@ def _embedding(q: Tensor, scale: Tensor, indices: Tensor, **given: Any) -> Tenso
 
 
 def _quantize(
-    weight: Tensor,
-    group_size: int,
-    stochastic_rounding: int | None = 0,
-    per_tensor: bool = False,
-    **_: Any,
+    weight: Tensor, group_size: int, per_tensor: bool = False, **given: Any
 ) -> tuple[Tensor, Tensor]:
-    """After a LoRA, ComfyUI asks for stochastic rounding, or small changes would be rounded away."""
-    if (stochastic_rounding or 0) > 0:
-        seed = (stochastic_rounding or 0) % (2**63 - 1) or 1
+    if seed := seed_of(given):
         return torch.ops.int8._quantize_stochastic(weight.detach(), group_size, 0, per_tensor, seed)
     return torch.ops.int8.quantize(weight, group_size, per_tensor=per_tensor)
 
 
-def _quantize_rows(
-    x: Tensor, stochastic_rounding: int | None = 0, **_: Any
-) -> tuple[Tensor, Tensor]:
-    return _quantize(x, 0, stochastic_rounding)
+def _quantize_rows(x: Tensor, **given: Any) -> tuple[Tensor, Tensor]:
+    return _quantize(x, 0, **given)
 
 
-def _quantize_tensor(
-    x: Tensor, scale: object = None, stochastic_rounding: int | None = 0, **_: Any
-) -> tuple[Tensor, Tensor]:
-    return _quantize(x, 0, stochastic_rounding, per_tensor=True)
+def _quantize_tensor(x: Tensor, **given: Any) -> tuple[Tensor, Tensor]:
+    return _quantize(x, 0, per_tensor=True, **given)
 
 
 def _check_quantize(given: Arguments) -> None:
@@ -101,8 +78,7 @@ CALLS: dict[str, Call] = {
     "int8_linear": (
         _int8_linear,
         _check_linear,
-        "x weight weight_scale bias out_dtype convrot convrot_groupsize input_act "
-        "input_act_weight input_act_eps residual residual_scale",
+        f"x weight weight_scale convrot convrot_groupsize {FUSED_KEYS}",
     ),
     "dequantize_int8_simple_dtype": (_dequantize, _check_dequantize, _DEQUANTIZE_KEYS),
     "dequantize_int8_convrot_weight_dtype": (_dequantize, _check_dequantize, _DEQUANTIZE_KEYS),

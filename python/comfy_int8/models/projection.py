@@ -25,15 +25,15 @@ class Projection(nn.Module):
     def __init__(self, weights: Sequence[Weight], bias: Tensor | None = None) -> None:
         super().__init__()
         self.bias = None if bias is None else frozen(bias)
-        # For each call of the operator: its rotation, and the names of its other operands.
+        # For each call of the operator: its rotation, its bits, and the names of its other operands.
         self.rotations: list[int] = []
-        self._names: list[list[list[str]]] = []
+        self._calls: list[tuple[int, list[list[str]]]] = []
         first = 0
         for _, run in groupby(weights, kind_of):
-            rotation, *lists = operands = Operands.of(list(run))
+            rotation, bits, *lists = operands = Operands.of(list(run))
+            fields = zip(Operands._fields[2:], lists, strict=True)
             self.rotations.append(rotation)
-            fields = zip(Operands._fields[1:], lists, strict=True)
-            self._names.append([self._hold(field, first, tensors) for field, tensors in fields])
+            self._calls.append((bits, [self._hold(field, first, own) for field, own in fields]))
             first += len(operands.weight)
 
     def _hold(self, field: str, first: int, tensors: Sequence[Tensor]) -> list[str]:
@@ -45,8 +45,8 @@ class Projection(nn.Module):
     def operands(self) -> list[Operands]:
         held: dict[str, Any] = self._parameters
         return [
-            Operands(rotation, *[[held[name] for name in own] for own in names])
-            for rotation, names in zip(self.rotations, self._names, strict=True)
+            Operands(rotation, bits, *[[held[name] for name in own] for own in names])
+            for rotation, (bits, names) in zip(self.rotations, self._calls, strict=True)
         ]
 
     def get_extra_state(self) -> Tensor:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import torch
@@ -240,8 +241,8 @@ def _stack_arguments(layers: Iterable[Any], cache: Cache) -> tuple[object, ...] 
 
     It reads the modules' own dicts, which is several times as fast as reading attributes.
     """
-    lists: list[list[Any]] = [[] for _ in range(6)]
-    weights, scales, rotations, norms, head_norms, gains = lists
+    lists: list[list[Any]] = [[] for _ in range(5)]
+    operands, products, norms, head_norms, gains = lists
     kinds = set()
     for layer, rope in zip(layers, cache.ropes, strict=True):
         modules, own = layer._modules, layer._parameters
@@ -250,12 +251,11 @@ def _stack_arguments(layers: Iterable[Any], cache: Cache) -> tuple[object, ...] 
         for product in (inner["qkv"], inner["out"], modules["gate_up"], modules["down"]):
             if type(product) is not Projection or product.bias is not None:
                 return None
-            (rotation, matrices, own_scales), *more = product.operands()
+            (rotation, bits, *tensors), *more = product.operands()
             if more:
                 return None
-            weights += matrices
-            scales += own_scales
-            rotations.append(rotation)
+            operands += chain(*tensors)
+            products += rotation, bits, *map(len, tensors)
         norms += own["attention_norm"], own["mlp_norm"]
         head_norms += attention._parameters.values()
         gains += [own[name] for name in ("attention_scale", "mlp_scale") if name in own]
@@ -263,7 +263,7 @@ def _stack_arguments(layers: Iterable[Any], cache: Cache) -> tuple[object, ...] 
     (options, eps, _, kind), *others = kinds
     if others or eps != options[0] or kind is not GatedLayer:
         return None
-    if len(scales) not in (0, len(weights)) or {len(head_norms), len(gains)} - {0, len(norms)}:
+    if {len(head_norms), len(gains)} - {0, len(norms)}:
         return None
     return *lists, *options
 

@@ -13,6 +13,7 @@ from ..errors import CheckpointError
 from ..ops.checks import FLOAT_DTYPES
 from ..quantized import Weight
 from .projection import Projection
+from .table import Table
 
 Precision = Literal["stored", "int8", "float"]
 
@@ -87,6 +88,9 @@ class Weights:
         if isinstance(entry, StoredWeight) and not (self.dequantize or entry.layout.full_precision):
             return entry.load()
         return self.stored(f"{layer}.weight", n, k)
+
+    def table(self, layer: str, rows: int | None, width: int) -> Table:
+        return Table(self.matrix(layer, rows, width))
 
     def linear(self, layer: str, n: int, k: int, bias: bool = False) -> Projection:
         return Projection(

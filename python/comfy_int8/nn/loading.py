@@ -13,7 +13,7 @@ from ..checkpoint import Checkpoint, Entry, StoredTensor, StoredWeight, open_che
 from ..errors import CheckpointError
 from ..files import PathLike
 from ..quantized import QuantizedWeight
-from .linear import Int8Linear
+from .layer import QuantizedLayer
 from .meta_buffers import values_for_meta_buffers
 from .tree import Model, aliases, is_swappable, owner_of, swap, uncompiled, unsaved_buffers
 
@@ -122,9 +122,9 @@ def load_model(
 ) -> Model:
     """Fills a model from a checkpoint, in place. After an error it is unchanged.
 
-    Linear layers that the file holds as INT8 become `Int8Linear`. An INT8 weight of any other module is
-    dequantised. Tensors on the meta device are placed on the CPU. With `mmap` the model uses the file's
-    own mapped bytes, and the file must then not be written into.
+    Linear layers and embeddings that the file holds quantised become `Int8Linear` and `Int8Embedding`.
+    Such a weight of any other module is dequantised. Tensors on the meta device are placed on the CPU.
+    With `mmap` the model uses the file's own mapped bytes, and the file must then not be written into.
     """
     inner = uncompiled(model)
     checkpoint = _named_as_in(inner, open_checkpoint(path, legacy_convrot_groupsize))
@@ -134,23 +134,24 @@ def load_model(
 
 def _fill(model: nn.Module, checkpoint: Checkpoint, lasting: Checkpoint, strict: bool) -> None:
     """`lasting` is the same checkpoint, for the tensors that the model will keep."""
-    layers: dict[nn.Linear | Int8Linear, QuantizedWeight] = {}
+    layers: dict[nn.Module, QuantizedWeight] = {}
     tensors: dict[bool, dict[str, Tensor]] = defaultdict(dict)  # by whether they are new
     for target, tied in aliases(model):
         owner = owner_of(model, tied[0])
-        is_int8 = isinstance(owner, Int8Linear) and not tied[0].endswith("bias")
+        is_int8 = isinstance(owner, QuantizedLayer) and not tied[0].endswith("bias")
         if is_int8 and not tied[0].endswith("weight"):
-            continue  # the scale and the marker come with the weight
+            continue  # the scales and the marker come with the weight
         for i, names in enumerate(_ties(model, checkpoint, tied)):
             name, entry = names[0], checkpoint.entries.get(names[0])
             if is_int8 or (isinstance(entry, StoredWeight) and is_swappable(model, names)):
-                entry, owner = lasting.require(name, *target.shape), owner_of(model, name)
+                shape = owner.quantized.shape if isinstance(owner, QuantizedLayer) else target.shape
+                entry = lasting.require(name, *shape)
                 if not isinstance(entry, StoredWeight):
                     raise CheckpointError(
                         checkpoint.path, "it is float, and the layer is INT8", name
                     )
-                assert isinstance(owner, nn.Linear | Int8Linear)
-                layers[owner] = entry.load().map(methodcaller("to", _device_of(target)))
+                weight = entry.load().map(methodcaller("to", _device_of(target)))
+                layers.update({owner_of(model, own): weight for own in names})
             else:
                 is_new = target.is_meta or i > 0
                 value = _read_tensor(lasting if is_new else checkpoint, name, target, is_new)
@@ -168,10 +169,4 @@ def _fill(model: nn.Module, checkpoint: Checkpoint, lasting: Checkpoint, strict:
         setattr(owner_of(model, name), name.rpartition(".")[2], value)
     for is_new, values in tensors.items():
         model.load_state_dict(values, strict=False, assign=is_new)
-    replacements: dict[nn.Module, Int8Linear] = {}
-    for layer, weight in layers.items():
-        if isinstance(layer, Int8Linear):
-            layer.set_weight(weight)
-        else:
-            replacements[layer] = Int8Linear.from_weight(layer, weight)
-    swap(model, replacements)
+    swap(model, layers)

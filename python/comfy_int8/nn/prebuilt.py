@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from torch import Tensor, nn
 
-from .linear import without_casting
+from .layer import without_casting
 
 _Self = TypeVar("_Self", bound="Prebuilt")
 

@@ -1,10 +1,14 @@
 """Finds and replaces the layers of any `nn.Module`."""
 
-from typing import TypeVar, cast
+from collections.abc import Mapping
+from typing import TypeVar
 
 from torch import Tensor, nn
 from torch.nn.modules.linear import NonDynamicallyQuantizableLinear
 
+from ..quantized import QuantizedWeight
+from .embedding import Int8Embedding
+from .layer import QuantizedLayer
 from .linear import Int8Linear
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -31,35 +35,36 @@ def unsaved_buffers(model: nn.Module) -> dict[str, Tensor]:
     }
 
 
-def is_swappable(model: nn.Module, names: list[str]) -> bool:
-    """Whether the tensor with these names is the weight of one plain linear layer, and of nothing else.
-
-    A layer with hooks or its own `forward` stays, since they would be lost. So does the output layer of
-    `MultiheadAttention`, whose parent would dequantise it on every call.
-    """
-    layer, *others = (owner_of(model, name) for name in names)
+def _is_plain(layer: nn.Module) -> bool:
+    """A layer with hooks or its own `forward` is not, since they would be lost. Nor is the output layer
+    of `MultiheadAttention`, whose parent would dequantise it on every call."""
     return (
-        all(name.endswith(".weight") for name in names)
-        and isinstance(layer, nn.Linear)
-        and getattr(layer.forward, "__func__", None) is nn.Linear.forward
+        getattr(layer.forward, "__func__", None) in (nn.Linear.forward, nn.Embedding.forward)
         and not isinstance(layer, NonDynamicallyQuantizableLinear)
+        and getattr(layer, "max_norm", None) is None
         and not (layer._forward_hooks or layer._forward_pre_hooks)
         and layer.state_dict().keys() <= {"weight", "bias"}
-        and all(other is layer for other in others)
     )
 
 
-def swappable_layers(model: nn.Module) -> dict[str, nn.Linear]:
-    """By each name of their weight."""
-    return {
-        name: cast(nn.Linear, owner_of(model, name))
-        for _, names in aliases(model)
-        if names[0].endswith(".weight") and is_swappable(model, names)
-        for name in names
-    }
+def is_swappable(model: nn.Module, names: list[str]) -> bool:
+    """Whether the tensor with these names is only the weight of plain linear layers and embeddings."""
+    return all(name.endswith(".weight") and _is_plain(owner_of(model, name)) for name in names)
 
 
-def swap(model: nn.Module, replacements: dict[nn.Module, Int8Linear]) -> None:
+def _with_weight(layer: nn.Module, weight: QuantizedWeight) -> QuantizedLayer:
+    if isinstance(layer, QuantizedLayer):
+        layer.set_weight(weight)
+        return layer
+    if isinstance(layer, nn.Embedding):
+        return Int8Embedding(layer, weight)
+    assert isinstance(layer, nn.Linear)
+    return Int8Linear.from_weight(layer, weight)
+
+
+def swap(model: nn.Module, weights: Mapping[nn.Module, QuantizedWeight]) -> None:
+    """Gives each layer its weight, and replaces it first if it is a float one."""
+    replacements = {layer: _with_weight(layer, weight) for layer, weight in weights.items()}
     for parent in list(model.modules()):
         for name, child in parent._modules.items():
             if child in replacements:

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from . import checks
+from .attention_checks import check_scaled_dot_product
 from .reference import activate
 
 
@@ -34,7 +34,7 @@ def scaled_dot_product(
     scale: float | None = None,
 ) -> Tensor:
     """The public `attention`, in floats. The native kernels come within about 2% of it."""
-    y = checks.check_scaled_dot_product(q, k, v, attn_mask, is_causal, scale).empty(q)
+    y = check_scaled_dot_product(q, k, v, attn_mask, is_causal, scale).empty(q)
     if y.numel() == 0 or k.shape[-2] == 0:
         return y.zero_()
     if q.is_cpu:  # where 16-bit products are slower, as well as coarser

@@ -1,4 +1,4 @@
-"""Argument checks for the fallback and for tracing. `csrc/checks.cpp` holds the same rules."""
+"""Argument checks for the fallback and for tracing. `csrc/` holds the same rules."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -18,6 +18,12 @@ ACTIVATIONS = (
 )
 GATED_ACTIVATIONS = ("swiglu", "geglu_tanh")
 MAX_K = 131072  # the sum of this many products of 128 x 127 fits an int32
+# The widths below 8 bits, each with those of its bit planes. core/low_bits.h describes them.
+BIT_PLANES = {3: (2, 1), 4: (4,), 5: (4, 1), 6: (4, 2)}
+BITS = (*BIT_PLANES, 8)
+LOW_BIT_COLUMNS = 64  # their K is a multiple of this
+GROUP_SIZES = (16, 32, 64, 128, 256)  # of their scales
+GROUP_SCALE_DTYPES = (torch.float8_e4m3fn, torch.uint8)
 
 
 class Result(NamedTuple):
@@ -55,7 +61,7 @@ def scales_per_row(scale_shape: Sequence[int], n: int, k: int) -> int | None:
     return groups if scale_shape[0] == n and fits else None
 
 
-def _check_device(name: str, tensor: Tensor, first: Tensor) -> None:
+def check_device(name: str, tensor: Tensor, first: Tensor) -> None:
     if tensor.device != first.device:
         raise RuntimeError(
             f"{name} must be on {first.device} like the first argument, got {tensor.device}"
@@ -67,9 +73,9 @@ def _check_float_dtype(name: str, dtype: torch.dtype) -> None:
         raise RuntimeError(f"{name} must be float32, float16 or bfloat16, got {dtype}")
 
 
-def _check_float(name: str, tensor: Tensor, first: Tensor) -> None:
+def check_float(name: str, tensor: Tensor, first: Tensor) -> None:
     _check_float_dtype(name, tensor.dtype)
-    _check_device(name, tensor, first)
+    check_device(name, tensor, first)
 
 
 def _check_matrix(name: str, tensor: Tensor) -> None:
@@ -79,7 +85,7 @@ def _check_matrix(name: str, tensor: Tensor) -> None:
 
 def _check_optional(name: str, tensor: Tensor | None, first: Tensor, shape: list[int]) -> None:
     if tensor is not None:
-        _check_float(name, tensor, first)
+        check_float(name, tensor, first)
         if list(tensor.shape) != shape:
             raise RuntimeError(f"{name} must have shape {shape}, got {list(tensor.shape)}")
 
@@ -92,40 +98,100 @@ def _check_rotation(convrot_groupsize: int, k: int) -> None:
         )
 
 
-def _check_weight_scale(weight: Tensor, scale: Tensor, first: Tensor) -> int:
-    if weight.dtype != torch.int8:
-        raise RuntimeError(f"weight must be int8, got {weight.dtype}")
-    _check_device("weight", weight, first)
-    _check_matrix("weight", weight)
-    _check_float("weight_scale", scale, first)
-    groups = scales_per_row(scale.shape, *weight.shape)
-    if groups is None:
-        raise RuntimeError(
-            "weight_scale must be a scalar, [N], [N, 1] or [N, K/g] with g a multiple of 32, "
-            f"for a weight of {list(weight.shape)}, got {list(scale.shape)}"
-        )
-    return groups
+def _check_bits(bits: int) -> None:
+    if bits not in BITS:
+        raise RuntimeError(f"bits must be 3, 4, 5, 6 or 8, got {bits}")
 
 
-def _check_weights(x: Tensor, weights: Sequence[Tensor], scales: Sequence[Tensor]) -> int:
+def _check_codebook(codebook: Tensor | None, bits: int, first: Tensor) -> None:
+    if codebook is None:
+        return
+    if bits > 4:
+        raise RuntimeError(f"codebook may be given only with 3 or 4 bits, got bits = {bits}")
+    if codebook.dtype != torch.float32:
+        raise RuntimeError(f"codebook must be float32, got {codebook.dtype}")
+    _check_optional("codebook", codebook, first, [2**bits])
+
+
+def _check_low_bits(weight: Tensor, group_scale: Tensor, bits: int, first: Tensor) -> int:
     """Returns K."""
-    if not weights or (scales and len(scales) != len(weights)):
+    n, size = weight.shape
+    if size == 0 or size % (8 * bits):
         raise RuntimeError(
-            "weight_scales must be empty or as long as weights, which must not be empty, "
-            f"got {len(scales)} and {len(weights)}"
+            f"weight must have shape [N, K * {bits} / 8] with K a multiple of 64, got {[n, size]}"
         )
-    groups = [_check_weight_scale(w, s, x) for w, s in zip(weights, scales, strict=False)]
-    if not scales:
-        for weight in weights:
-            _check_float("weight", weight, x)
-            _check_matrix("weight", weight)
-            groups.append(1)
-    k = weights[0].shape[1]
-    for weight, count in zip(weights, groups, strict=True):
-        if weight.shape[1] != k or count != groups[0]:
+    k = size * 8 // bits
+    if group_scale.dtype not in GROUP_SCALE_DTYPES:
+        raise RuntimeError(
+            f"group_scale must be float8_e4m3fn, or its bytes as uint8, got {group_scale.dtype}"
+        )
+    check_device("group_scale", group_scale, first)
+    shape = list(group_scale.shape)
+    if not any(k % g == 0 and shape == [n, k // g] for g in GROUP_SIZES):
+        raise RuntimeError(
+            "group_scale must be [N, K/g] with g a power of 2 from 16 to 256, "
+            f"for a weight of {[n, k]}, got {shape}"
+        )
+    return k
+
+
+def _check_weight(
+    first: Tensor,
+    bits: int,
+    weight: Tensor,
+    scale: Tensor | None,
+    group_scale: Tensor | None,
+    codebook: Tensor | None,
+) -> tuple[int, int]:
+    """Returns K, and the scales in a row."""
+    if scale is None:
+        check_float("weight", weight, first)
+    elif weight.dtype != torch.int8:
+        raise RuntimeError(f"weight must be int8, got {weight.dtype}")
+    check_device("weight", weight, first)
+    _check_matrix("weight", weight)
+    if (bits < 8) != (group_scale is not None):
+        raise RuntimeError(
+            f"group_scale must be given exactly when bits is below 8, got bits = {bits}"
+        )
+    n, k = weight.shape
+    if group_scale is not None:
+        k = _check_low_bits(weight, group_scale, bits, first)
+    _check_codebook(codebook, bits, first)
+    if scale is None:
+        return k, 1
+    check_float("weight_scale", scale, first)
+    groups = scales_per_row(scale.shape, n, k)
+    if groups is None or (bits < 8 and groups > 1):
+        raise RuntimeError(
+            "weight_scale must be a scalar, [N], [N, 1] or, with 8 bits, [N, K/g] with g a multiple "
+            f"of 32, for a weight of {[n, k]}, got {list(scale.shape)}"
+        )
+    return k, groups
+
+
+def _check_weights(
+    x: Tensor, bits: int, weights: Sequence[Tensor], **lists: Sequence[Tensor] | None
+) -> int:
+    """Returns K. `lists` has the other tensors of `_check_weight`, in its order."""
+    for name, own in lists.items():
+        if not weights or (own and len(own) != len(weights)):
             raise RuntimeError(
-                f"weights must agree in K and in scales per row, got K = {k} with {groups[0]} "
-                f"and K = {weight.shape[1]} with {count}"
+                f"{name} must be empty or as long as weights, which must not be empty, "
+                f"got {len(own or ())} and {len(weights)}"
+            )
+    if bits != 8 and not lists["weight_scales"]:
+        raise RuntimeError(f"bits must be 8 without weight_scales, got {bits}")
+    _check_bits(bits)
+    (k, groups), *others = (
+        _check_weight(x, bits, weight, *(own[i] if own else None for own in lists.values()))
+        for i, weight in enumerate(weights)
+    )
+    for other_k, count in others:
+        if other_k != k or count != groups:
+            raise RuntimeError(
+                f"weights must agree in K and in scales per row, got K = {k} with {groups} "
+                f"and K = {other_k} with {count}"
             )
     if k > MAX_K:
         raise RuntimeError(f"weight must have K of at most {MAX_K}, got {k}")
@@ -141,13 +207,23 @@ def check_multi_linear(
     norm_weight: Tensor | None = None,
     residual: Tensor | None = None,
     residual_scale: Tensor | None = None,
+    group_scales: Sequence[Tensor] | None = None,
+    codebooks: Sequence[Tensor] | None = None,
     *,
     out_dtype: torch.dtype | None = None,
     input_act: str | None = None,
     norm_eps: float = 1e-6,
+    bits: int = 8,
 ) -> Result:
-    _check_float("x", x, x)
-    k = _check_weights(x, weights, weight_scales)
+    check_float("x", x, x)
+    k = _check_weights(
+        x,
+        bits,
+        weights,
+        weight_scales=weight_scales,
+        group_scales=group_scales,
+        codebooks=codebooks,
+    )
     n = sum(weight.shape[0] for weight in weights)
     if input_act is not None and input_act not in ACTIVATIONS:
         raise RuntimeError(
@@ -178,7 +254,7 @@ def check_multi_linear(
 def check_quantize(
     w: Tensor, convrot_groupsize: int = 0, *, scale_groupsize: int = 0, per_tensor: bool = False
 ) -> tuple[Result, Result]:
-    _check_float("w", w, w)
+    check_float("w", w, w)
     _check_matrix("w", w)
     n, k = w.shape
     _check_rotation(convrot_groupsize, k)
@@ -195,75 +271,51 @@ def check_quantize(
     return Result((n, k), torch.int8), Result(shape, torch.float32)
 
 
+def check_quantize_low_bits(
+    w: Tensor,
+    bits: int,
+    convrot_groupsize: int,
+    scale_groupsize: int,
+    codebook: Tensor | None,
+    seed: int = 0,
+) -> tuple[Result, Result, Result]:
+    check_float("w", w, w)
+    _check_matrix("w", w)
+    n, k = w.shape
+    _check_bits(bits)
+    if bits == 8:
+        raise RuntimeError("bits must be below 8, got 8")
+    if k == 0 or k % LOW_BIT_COLUMNS:
+        raise RuntimeError(f"w must have K a multiple of 64, got {[n, k]}")
+    _check_rotation(convrot_groupsize, k)
+    if scale_groupsize not in GROUP_SIZES or k % scale_groupsize:
+        raise RuntimeError(
+            f"scale_groupsize must be a power of 2 from 16 to 256 that divides K = {k}, "
+            f"got {scale_groupsize}"
+        )
+    _check_codebook(codebook, bits, w)
+    return (
+        Result((n, k * bits // 8), torch.int8),
+        Result((n,), torch.float32),
+        Result((n, k // scale_groupsize), torch.uint8),
+    )
+
+
 def check_dequantize(
     weight: Tensor,
     weight_scale: Tensor,
     convrot_groupsize: int = 0,
+    group_scale: Tensor | None = None,
+    codebook: Tensor | None = None,
     *,
     out_dtype: torch.dtype | None = None,
+    bits: int = 8,
 ) -> Result:
-    _check_weight_scale(weight, weight_scale, weight)
-    _check_rotation(convrot_groupsize, weight.shape[1])
+    _check_bits(bits)
+    k, _ = _check_weight(weight, bits, weight, weight_scale, group_scale, codebook)
+    _check_rotation(convrot_groupsize, k)
     _check_float_dtype("out_dtype", out_dtype or torch.float32)
-    return Result(weight.shape, out_dtype or torch.float32)
-
-
-def _check_broadcast(name: str, tensor: Tensor, shape: Sequence[int]) -> None:
-    pairs = zip(reversed(tensor.shape), reversed(shape), strict=False)
-    if tensor.dim() > len(shape) or not all(own in (wanted, 1) for own, wanted in pairs):
-        raise RuntimeError(f"{name} must broadcast to {list(shape)}, got {list(tensor.shape)}")
-
-
-def _keys_fit(q: Tensor, k: Tensor) -> bool:
-    if k.dim() != q.dim() or k.shape[-1] != q.shape[-1]:
-        return False
-    return all(
-        own in (wanted, 1) or (i == q.dim() - 3 and own > 0 and wanted % own == 0)
-        for i, (own, wanted) in enumerate(zip(k.shape[:-2], q.shape[:-2], strict=True))
-    )
-
-
-def check_scaled_dot_product(
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    attn_mask: Tensor | None = None,
-    is_causal: bool = False,
-    scale: float | None = None,
-) -> Result:
-    _check_float("q", q, q)
-    if q.dim() < 2 or q.shape[-1] == 0:
-        raise RuntimeError(
-            f"q must have shape [..., queries, head_dim above 0], got {list(q.shape)}"
-        )
-    for name, part in (("k", k), ("v", v)):
-        if part.dtype != q.dtype:
-            raise RuntimeError(f"{name} must be {q.dtype} like q, got {part.dtype}")
-        _check_device(name, part, q)
-    if not _keys_fit(q, k):
-        raise RuntimeError(
-            "k must have shape [..., a divisor of the heads, keys, head_dim] "
-            f"for a q of {list(q.shape)}, got {list(k.shape)}"
-        )
-    if v.shape[:-1] != k.shape[:-1]:
-        raise RuntimeError(
-            f"v must have the shape of k, {list(k.shape)}, in all but the last dimension, "
-            f"got {list(v.shape)}"
-        )
-    if attn_mask is not None:
-        if attn_mask.dtype not in (torch.bool, *FLOAT_DTYPES):
-            raise RuntimeError(
-                f"attn_mask must be bool, float32, float16 or bfloat16, got {attn_mask.dtype}"
-            )
-        _check_device("attn_mask", attn_mask, q)
-        _check_broadcast("attn_mask", attn_mask, [*q.shape[:-1], k.shape[-2]])
-    return Result((*q.shape[:-1], v.shape[-1]), q.dtype, heads_inside=q.dim() == 4)
-
-
-def check_attention(qkv: Tensor, cache: Tensor, *_: object) -> Result:
-    """Only this package's models call the operator."""
-    batch, tokens, width = qkv.shape
-    return Result((batch, tokens, width - 2 * cache.shape[2] * cache.shape[4]), qkv.dtype)
+    return Result((weight.shape[0], k), out_dtype or torch.float32)
 
 
 def check_causal_conv(
@@ -276,8 +328,3 @@ def check_causal_conv(
 def check_modulate(x: Tensor, input_act: str | None = None, *_: object, **__: object) -> Result:
     """Only this package calls the operator."""
     return Result((*x.shape[:-1], x.shape[-1] // (1 + (input_act in GATED_ACTIVATIONS))), x.dtype)
-
-
-def check_window_attention(qkv: Tensor, *_: object) -> Result:
-    """Only this package's models call the operator."""
-    return Result((qkv.shape[0], qkv.shape[2] * qkv.shape[3]), qkv.dtype)

@@ -98,7 +98,7 @@ def kernel(name: str, fallback: Callable[..., Any]) -> Callable[..., Any]:
 
     def serve(first: Tensor, *args: Any, **kwargs: Any) -> Any:
         # If only a later argument is on the card, the fallback's checks name it.
-        if not (first.is_cuda and passed_families(first.device)):
+        if kwargs.get("bits", 8) != 8 or not (first.is_cuda and passed_families(first.device)):
             return fallback(first, *args, **kwargs)
         try:
             return getattr(torch.ops.int8_cuda, name).default(first, *args, **kwargs)

@@ -1,6 +1,6 @@
 """The operators' derivatives: those of the same work in floats, with frozen weights."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -10,21 +10,31 @@ from torch.autograd import forward_ad
 from .reference import activate, rotate
 
 
-def _float_weight(weights: Sequence[Tensor], scales: Sequence[Tensor], rotation: int) -> Tensor:
-    """The matrix by which the unrotated input is, in effect, multiplied."""
-    if not scales:
-        return rotate(torch.cat([w.detach().float() for w in weights]), rotation)
-    pairs = zip(weights, scales, strict=True)
-    return torch.cat([torch.ops.int8.dequantize(w, s.detach(), rotation) for w, s in pairs])
+def as_list(tensors: Tensor | Sequence[Tensor] | None) -> list[Tensor]:
+    """An argument of `linear` or of `multi_linear`."""
+    return [tensors] if isinstance(tensors, Tensor) else list(tensors or ())
 
 
 class _Call:
     """One call's constants. Only the input, the bias and the fused tensors have derivatives."""
 
-    def __init__(self, weights: Any, scales: Any, rotation: int, options: dict[str, Any]) -> None:
-        self.weights: list[Tensor] = [weights] if isinstance(weights, Tensor) else weights
-        self.scales: list[Tensor] = [scales] if isinstance(scales, Tensor) else scales
+    def __init__(self, lists: Sequence[Any], rotation: int, options: dict[str, Any]) -> None:
+        """`lists` has the weights, and then their scales, group scales and codebooks."""
+        weights, *others = map(as_list, lists)
+        padded: Iterable[Sequence[Tensor | None]] = (own or [None] * len(weights) for own in others)
+        self.constants = [t for own in zip(weights, *padded, strict=True) for t in own]
         self.rotation, self.options = rotation, options
+
+    def float_weight(self, constants: Sequence[Any]) -> Tensor:
+        """The matrix by which the unrotated input is, in effect, multiplied."""
+
+        def one(w: Tensor, scale: Tensor | None, *tables: Tensor | None) -> Tensor:
+            if scale is None:
+                return rotate(w.detach().float(), self.rotation)
+            bits = self.options.get("bits", 8)
+            return torch.ops.int8.dequantize(w, scale.detach(), self.rotation, *tables, bits=bits)
+
+        return torch.cat([one(*constants[i : i + 4]) for i in range(0, len(constants), 4)])
 
     def prologue(self, x: Tensor, norm_weight: Tensor | None = None) -> Tensor:
         act, eps = self.options.get("input_act"), self.options.get("norm_eps", 1e-6)
@@ -33,10 +43,7 @@ class _Call:
     def smooth(self, x: Tensor, *others: Tensor | None) -> Tensor:
         """The dequantised layer, in operators that PyTorch differentiates in every mode."""
         bias, norm_weight, residual, gain = others
-        y = (
-            self.prologue(x, norm_weight)
-            @ _float_weight(self.weights, self.scales, self.rotation).t()
-        )
+        y = self.prologue(x, norm_weight) @ self.float_weight(self.constants).t()
         y = y if bias is None else y + bias
         y = y if gain is None else y * gain
         return y if residual is None else y + residual
@@ -49,14 +56,13 @@ class _Backward(torch.autograd.Function):
     def forward(ctx: Any, call: _Call, run: Callable[[], Tensor], *tensors: Tensor) -> Tensor:
         x, bias, norm_weight, _, gain = tensors
         ctx.call = call
-        ctx.save_for_backward(x, bias, norm_weight, gain, *call.weights, *call.scales)
+        ctx.save_for_backward(x, bias, norm_weight, gain, *call.constants)
         return run()
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         x, bias, norm_weight, gain, *held = ctx.saved_tensors
-        count = len(ctx.call.weights)
-        w = _float_weight(held[:count], held[count:], ctx.call.rotation)
+        w = ctx.call.float_weight(held)
         wants_bias, _, wants_residual, wants_gain = ctx.needs_input_grad[3:]
 
         def sum_rows(rows: Tensor) -> Tensor:
@@ -134,17 +140,18 @@ def differentiable(operator: Callable[..., Tensor]) -> Callable[..., Tensor]:
         norm_weight: Tensor | None = None,
         residual: Tensor | None = None,
         gain: Tensor | None = None,
+        group_scales: Any = None,
+        codebooks: Any = None,
         **options: Any,
     ) -> Tensor:
         def run() -> Tensor:
-            return constant(
-                x, weights, scales, bias, rotation, norm_weight, residual, gain, **options
-            )
+            fused = bias, rotation, norm_weight, residual, gain
+            return constant(x, weights, scales, *fused, group_scales, codebooks, **options)
 
         tensors = (x, bias, norm_weight, residual, gain)
         if not _wants_derivatives(*tensors):
             return run()
-        call = _Call(weights, scales, rotation, options)
+        call = _Call((weights, scales, group_scales, codebooks), rotation, options)
         if not (_is_forward_mode() or torch._C._are_functorch_transforms_active()):
             return _Backward.apply(call, run, *tensors)
         exact = run()

@@ -6,18 +6,38 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import attention, checks, convolution, cuda, gradients, reference
+from . import attention, attention_checks, checks, convolution, cuda, gradients, reference
 from .backends import FALLBACK, cpu_backend, load_native
 from .loading import INTERFACE, SCHEMAS, library_path
 
 _ANY_DEVICE = "CompositeExplicitAutograd"
-_LEFT_TO_PYTORCH_ON_CUDA = ("attention", "_causal_conv", "_modulate", "_window_attention")
+_LEFT_TO_PYTORCH_ON_CUDA = (
+    "attention",
+    "_causal_conv",
+    "_modulate",
+    "_quantize_low_bits",
+    "_window_attention",
+)
 _registrations: list[torch.library.Library] = []  # they end when their library is collected
 
 
 def _with_one_weight(multi_linear: Callable[..., Any]) -> Callable[..., Any]:
-    def linear(x: Tensor, weight: Tensor, scale: Tensor, *args: Any, **kwargs: Any) -> Any:
-        return multi_linear(x, [weight], [scale], *args, **kwargs)
+    def linear(
+        x: Tensor,
+        weight: Tensor,
+        scale: Tensor,
+        bias: Tensor | None = None,
+        convrot_groupsize: int = 0,
+        norm_weight: Tensor | None = None,
+        residual: Tensor | None = None,
+        residual_scale: Tensor | None = None,
+        group_scale: Tensor | None = None,
+        codebook: Tensor | None = None,
+        **options: Any,
+    ) -> Any:
+        fused = bias, convrot_groupsize, norm_weight, residual, residual_scale
+        lists = map(gradients.as_list, (group_scale, codebook))
+        return multi_linear(x, [weight], [scale], *fused, *lists, **options)
 
     return linear
 
@@ -49,10 +69,11 @@ OPERATORS: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
     "multi_linear": (reference.multi_linear, checks.check_multi_linear),
     "quantize": (reference.quantize, checks.check_quantize),
     "dequantize": (reference.dequantize, checks.check_dequantize),
-    "attention": (attention.scaled_dot_product, checks.check_scaled_dot_product),
-    "_attention": (attention.attention, checks.check_attention),
-    "_window_attention": (attention.window_attention, checks.check_window_attention),
+    "attention": (attention.scaled_dot_product, attention_checks.check_scaled_dot_product),
+    "_attention": (attention.attention, attention_checks.check_attention),
+    "_window_attention": (attention.window_attention, attention_checks.check_window_attention),
     "_modulate": (reference.modulate, checks.check_modulate),
+    "_quantize_low_bits": (reference.quantize_low_bits, checks.check_quantize_low_bits),
     "_causal_conv": (convolution.causal_conv, checks.check_causal_conv),
 }
 
@@ -85,7 +106,7 @@ def register() -> None:
         if library_path("cuda").is_file() and name not in _LEFT_TO_PYTORCH_ON_CUDA:
             library.impl(name, cuda.kernel(name, _without_autocast(fallback)), "CUDA")
         torch.library.register_fake(f"int8::{name}", _shape_function(check), lib=library)
-    for name in ("linear", "multi_linear", "quantize", "dequantize"):
+    for name in ("linear", "multi_linear", "quantize", "dequantize", "_quantize_low_bits"):
         # Codes and scales are constants: nothing is differentiated through them.
         wrap = gradients.differentiable if "linear" in name else gradients.below_autograd
         library.impl(name, wrap(getattr(torch.ops.int8, name).default), "Autograd")

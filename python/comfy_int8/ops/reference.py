@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from . import checks
+from . import checks, low_bits
 
 # Large inputs go through in pieces of this many values, which keeps the many passes in cache.
 _CPU_PIECE = 1 << 18
@@ -181,6 +181,13 @@ def _float_product(x: Tensor, weight: Tensor) -> Tensor:
     return y
 
 
+def _as_int8(weight: Tensor, group_scale: Tensor, codebook: Tensor | None, bits: int) -> Tensor:
+    codes = weight.new_empty(len(weight), weight.shape[1] * 8 // bits)
+    for rows in _pieces(codes):
+        codes[rows] = low_bits.unpack(weight[rows], group_scale[rows], codebook, bits)
+    return codes
+
+
 def multi_linear(
     x: Tensor,
     weights: Sequence[Tensor],
@@ -190,20 +197,29 @@ def multi_linear(
     norm_weight: Tensor | None = None,
     residual: Tensor | None = None,
     residual_scale: Tensor | None = None,
+    group_scales: Sequence[Tensor] | None = None,
+    codebooks: Sequence[Tensor] | None = None,
     *,
     out_dtype: torch.dtype | None = None,
     input_act: str | None = None,
     norm_eps: float = 1e-6,
+    bits: int = 8,
 ) -> Tensor:
     result = checks.check_multi_linear(
         *(x, weights, weight_scales, bias, convrot_groupsize, norm_weight),
-        *(residual, residual_scale),
+        *(residual, residual_scale, group_scales, codebooks),
         out_dtype=out_dtype,
         input_act=input_act,
+        bits=bits,
     )
     m, n = math.prod(result.shape[:-1]), result.shape[-1]
     if m * n == 0:
         return result.empty(x)
+    if group_scales:
+        weights = [
+            _as_int8(weight, group_scales[i], codebooks[i] if codebooks else None, bits)
+            for i, weight in enumerate(weights)
+        ]
 
     def prepare(x: Tensor) -> tuple[Tensor, ...]:
         values = rotate(activate(x.float(), input_act, norm_weight, norm_eps), convrot_groupsize)
@@ -262,18 +278,50 @@ def quantize(
     return codes, scales
 
 
+def quantize_low_bits(
+    w: Tensor,
+    bits: int,
+    convrot_groupsize: int,
+    scale_groupsize: int,
+    codebook: Tensor | None,
+    seed: int = 0,
+) -> tuple[Tensor, Tensor, Tensor]:
+    results = checks.check_quantize_low_bits(w, bits, convrot_groupsize, scale_groupsize, codebook)
+    if seed > 0:
+        raise RuntimeError("stochastic rounding needs the native CPU kernels")
+    codes, scales, group_scales = (result.empty(w) for result in results)
+    search = low_bits.Search(bits, codebook, w.device)
+    for rows in _pieces(w, _piece_rows(w) // 16 + 1):  # each value has 16 candidates' errors
+        values = rotate(w[rows].float(), convrot_groupsize)
+        scales[rows] = _find_scales(values)[:, 0]
+        groups = (values / scales[rows, None]).nan_to_num_(0.0).unflatten(1, (-1, scale_groupsize))
+        codes[rows], group_scales[rows] = search.encode(groups)
+    return codes, scales, group_scales
+
+
 def dequantize(
     weight: Tensor,
     weight_scale: Tensor,
     convrot_groupsize: int = 0,
+    group_scale: Tensor | None = None,
+    codebook: Tensor | None = None,
     *,
     out_dtype: torch.dtype | None = None,
+    bits: int = 8,
 ) -> Tensor:
-    w = checks.check_dequantize(weight, weight_scale, convrot_groupsize, out_dtype=out_dtype).empty(
-        weight
-    )
+    w = checks.check_dequantize(
+        weight,
+        weight_scale,
+        convrot_groupsize,
+        group_scale,
+        codebook,
+        out_dtype=out_dtype,
+        bits=bits,
+    ).empty(weight)
     if w.numel() == 0:
         return w
+    if group_scale is not None:
+        weight = _as_int8(weight, group_scale, codebook, bits)
     groups = weight_scale.shape[1] if weight_scale.dim() == 2 else 1
     scales = weight_scale.float().reshape(-1, groups, 1).expand(len(w), groups, 1)
     for rows in _pieces(w):

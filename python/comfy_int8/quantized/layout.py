@@ -1,4 +1,4 @@
-"""One INT8 layer's format, and the `comfy_quant` marker that records it."""
+"""One quantised layer's format, and the `comfy_quant` marker that records it."""
 
 import json
 from collections.abc import Mapping
@@ -8,13 +8,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..ops.checks import is_rotation_size
+from ..ops.checks import BITS, GROUP_SIZES, LOW_BIT_COLUMNS, is_rotation_size
 
 TENSORWISE = "int8_tensorwise"  # ComfyUI's name for one scale a tensor, and for one a row
 GROUPWISE = "int8_groupwise"  # ours; ComfyUI refuses a format that it does not know
 GUARDED = "int8_guarded"  # ours, with either kind of scale; the codes have a last axis of size 1
 BLOCKWISE = "int8_blockwise"  # convert_to_quant's; read only
-_FORMATS = (TENSORWISE, GROUPWISE, GUARDED, BLOCKWISE)
+# ComfyUI's names. Some tools write the one for 4 bits whatever the width.
+LOW_BIT_FORMATS = {3: "w3a8_int8", 4: "asym_w4a8_int8", 5: "w5a8_int8", 6: "w6a8_int8"}
+_FORMATS = (TENSORWISE, GROUPWISE, GUARDED, BLOCKWISE, *LOW_BIT_FORMATS.values())
 _MAX_MARKER_BYTES = 1 << 16
 
 
@@ -49,11 +51,15 @@ class TensorWiseINT8Layout:
 
     `convrot_groupsize` is 0 without a rotation. `scale_groupsize` is 0 for one scale a row or a
     tensor. `full_precision` asks for a float product with the dequantised weight.
+
+    With `bits` below 8, the codes stand for INT8 ones with one scale a row. They are always rotated,
+    and each `scale_groupsize` of them, 16 by default, have a further scale.
     """
 
     convrot_groupsize: int = 0
     scale_groupsize: int = 0
     full_precision: bool = False
+    bits: int = 8
 
     def __post_init__(self) -> None:
         if self.convrot_groupsize == 1 or not is_rotation_size(self.convrot_groupsize, 0):
@@ -61,16 +67,34 @@ class TensorWiseINT8Layout:
                 f"the ConvRot group size must be 0 or a power of 4 from 4 up, "
                 f"got {self.convrot_groupsize}"
             )
-        if self.scale_groupsize < 0 or self.scale_groupsize % 32:
+        if type(self.bits) is not int or self.bits not in BITS:
+            raise ValueError(f"bits must be 3, 4, 5, 6 or 8, got {self.bits!r}")
+        if self.bits < 8:
+            self._check_low_bits()
+        elif self.scale_groupsize < 0 or self.scale_groupsize % 32:
             raise ValueError(
                 f"the scale group size must be 0 or a multiple of 32, got {self.scale_groupsize}"
             )
 
+    def _check_low_bits(self) -> None:
+        object.__setattr__(self, "scale_groupsize", self.scale_groupsize or GROUP_SIZES[0])
+        if self.scale_groupsize not in GROUP_SIZES:
+            raise ValueError(
+                f"with {self.bits} bits the scale group size must be a power of 2 from 16 to 256, "
+                f"got {self.scale_groupsize}"
+            )
+        if not self.convrot_groupsize:
+            raise ValueError(
+                f"{self.bits}-bit weights are always rotated, so ConvRot cannot be off"
+            )
+
     def fits(self, k: int) -> bool:
         """Whether a layer with K inputs can have this layout."""
-        return not any(size and k % size for size in (self.convrot_groupsize, self.scale_groupsize))
+        sizes = self.convrot_groupsize, self.scale_groupsize, LOW_BIT_COLUMNS * (self.bits < 8)
+        return not any(size and k % size for size in sizes)
 
     def scale_shape(self, n: int, k: int) -> tuple[int, int]:
+        """With fewer than 8 bits, that of the group scales."""
         return n, k // self.scale_groupsize if self.scale_groupsize else 1
 
     @classmethod
@@ -85,6 +109,12 @@ class TensorWiseINT8Layout:
                 if name
                 else "its marker names no format"
             )
+        full_precision = _field(fields, "full_precision_matrix_mult", False)
+        if bits := next((bits for bits, own in LOW_BIT_FORMATS.items() if own == name), 0):
+            rotation = _field(fields, "convrot_groupsize", 256) * _field(fields, "convrot", True)
+            if (run := _field(fields, "group_size", 16)) == 0:
+                raise ValueError("its marker has group_size = 0")
+            return cls(rotation, run, full_precision, bits)
         rotation = 0
         for key in ("quarot", "convrot"):
             if _field(fields, key, False):
@@ -94,10 +124,11 @@ class TensorWiseINT8Layout:
         run = 0
         if name != TENSORWISE:
             run = _field(fields, "group_size", 128 if name == BLOCKWISE else 0)
-        return cls(rotation, run, _field(fields, "full_precision_matrix_mult", False))
+        return cls(rotation, run, full_precision)
 
     def to_fields(self) -> dict[str, Any]:
-        fields: dict[str, Any] = {"format": GROUPWISE if self.scale_groupsize else TENSORWISE}
+        int8 = GROUPWISE if self.scale_groupsize else TENSORWISE
+        fields: dict[str, Any] = {"format": LOW_BIT_FORMATS.get(self.bits, int8)}
         if self.convrot_groupsize:
             fields.update(convrot=True, convrot_groupsize=self.convrot_groupsize)
         if self.scale_groupsize:

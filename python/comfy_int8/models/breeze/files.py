@@ -23,11 +23,16 @@ def _most_quantised(folder: Path) -> Checkpoint:
     found = [checkpoint for checkpoint in found if SIGNATURE in checkpoint.entries]
     if not found:
         raise faults[0] if faults else CheckpointError(folder, "it holds no Breeze-TTS-2 weights")
-    return max(found, key=lambda checkpoint: len(checkpoint.int8_layers()))
+
+    def rank(checkpoint: Checkpoint) -> tuple[int, int]:
+        widths = [layer.layout.bits for layer in checkpoint.int8_layers().values()]
+        return widths.count(8), sum(widths)
+
+    return max(found, key=rank)
 
 
 def open_weights(path: Path) -> Checkpoint:
-    """Opens a weights file, or the one with the most INT8 layers in a folder."""
+    """Opens a weights file, or the one with the most 8-bit layers in a folder."""
     checkpoint = _most_quantised(path) if path.is_dir() else open_checkpoint(path)
     if SIGNATURE not in checkpoint.entries:
         cause = "this tensor is missing, so these are not Breeze-TTS-2's weights"

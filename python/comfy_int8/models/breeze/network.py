@@ -69,10 +69,10 @@ class Network(nn.Module):
             self.end_of_speech,
         )
         # One table serves both decoders, and exports differ in which name they keep.
-        table = "depth_decoder.model.embed_tokens.weight"
-        twin = "backbone_model.embed_tokens.embed_audio_tokens.weight"
-        name = twin if twin in weights and table not in weights else table
-        self.table = frozen(weights.stored(name, self.books * self.end_of_speech, width))
+        table = "depth_decoder.model.embed_tokens"
+        twin = "backbone_model.embed_tokens.embed_audio_tokens"
+        name = twin if f"{twin}.weight" in weights and f"{table}.weight" not in weights else table
+        self.table = weights.table(name, self.books * self.end_of_speech, width)
         self.book_starts = frozen(torch.arange(self.books) * self.end_of_speech)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "Network":
@@ -89,7 +89,7 @@ class Network(nn.Module):
 
     def embed_frames(self, codes: Tensor) -> Tensor:
         """[frames, books] to [frames, width]."""
-        return F.embedding(codes + self.book_starts, self.table).float().sum(1)
+        return self.table(codes + self.book_starts).sum(1)
 
     def embed_segment(self, segment: Segment) -> Tensor:
         if isinstance(segment, Tensor):  # a reference clip's frames, then one that closes it
@@ -108,9 +108,8 @@ class Network(nn.Module):
     ) -> Tensor:
         """The frames [sequences, books] that start with `first`. `pick(logits, book)` gives the rest."""
         codes = [first]
-        x, start = torch.stack((state, F.embedding(first, self.table).float()), dim=1), 0
+        x, start = torch.stack((state, self.table(first)), dim=1), 0
         for book in range(1, self.books):
             codes.append(pick(self.depth(x, cache, start), book))
-            rows = self.table[book * self.end_of_speech :]
-            x, start = F.embedding(codes[-1][:, None], rows).float(), book + 1
+            x, start = self.table(codes[-1][:, None], book * self.end_of_speech), book + 1
         return torch.stack(codes, dim=1)

@@ -46,21 +46,20 @@ def _layers(weights: Weights, config: Config, sizes: Sizes) -> list[GemmaLayer]:
 class TokenTable(nn.Module):
     """A text touches few of its 600 MB, so it stays on the CPU wherever the model goes."""
 
-    table: Tensor
     end_of_image: Tensor
 
     def __init__(self, weights: Weights, width: int, end_of_image_id: int) -> None:
         super().__init__()
-        self.register_buffer("table", weights.stored("weight", None, width))
-        self.register_buffer("end_of_image", weights.float32("eoi_embedding", width))
+        self.table = weights.table("embed_tokens", None, width)
+        self.register_buffer("end_of_image", weights.float32("embed_tokens.eoi_embedding", width))
         self.end_of_image_id = end_of_image_id
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "TokenTable":
         return self
 
     def forward(self, ids: Sequence[int]) -> Tensor:
-        index = torch.tensor(ids, device=self.table.device)
-        x = self.table[index].float() * self.table.shape[1] ** 0.5
+        index = torch.tensor(ids, device=self.end_of_image.device)
+        x = self.table(index) * self.table.width**0.5
         x[index == self.end_of_image_id] = self.end_of_image
         return x
 
@@ -69,9 +68,7 @@ class TextEncoder(nn.Module):
     def __init__(self, weights: Weights, config: Config, width: int) -> None:
         super().__init__()
         sizes, own = Sizes.read(config), weights / "text_encoder"
-        self.tokens = TokenTable(
-            own / "embed_tokens", sizes.hidden, config.integer("eoi_token_index", 0)
-        )
+        self.tokens = TokenTable(own, sizes.hidden, config.integer("eoi_token_index", 0))
         self.transformer = Transformer(_layers(own, config, sizes))
         self.norm = frozen(own.float32("norm.weight", sizes.hidden) + 1)
         self.projection = weights.linear("text_encoder_proj", width, sizes.hidden)

@@ -48,7 +48,7 @@ class BreezeTTS(Prebuilt):
         weights = Weights.at_precision(checkpoint if mmap else checkpoint.copied(), precision)
         self.network = Network(weights, Config.read(folder / "config.json"))
         self.prompter = Prompter(
-            folder / "tokenizer.json", len(self.network.text_encoder.tokens.table)
+            folder / "tokenizer.json", self.network.text_encoder.tokens.table.rows
         )
         self._codec_config = Config.read(folder / CODEC / "config.json")
         codec = open_checkpoint(folder / CODEC / "model.safetensors")
@@ -76,7 +76,7 @@ class BreezeTTS(Prebuilt):
         *,
         mmap: bool = False,
     ) -> "BreezeTTS":
-        """Loads a weights file, or the one in a folder that has the most INT8 layers.
+        """Loads a weights file, or the one in a folder that has the most 8-bit layers.
 
         `precision` is "stored" (as in the file), "int8" (quantise float layers now) or "float"
         (dequantise, as a reference). The default device is a GPU if there is one. With `mmap` the
