@@ -43,7 +43,7 @@ class Search {
                                           static_cast<uint16_t>(code)};
       }
     }
-    for (int cell = 0; cell < kCells; ++cell) fill_errors(cell);
+    for (int cell = 0; cell < kCells; ++cell) fill_errors(cell, problem.rows.seed > 0);
     const float top = std::max(-level(first), level(last));
     for (int reach = 0, scale = 0; reach < kCells / 2; ++reach) {
       while (scale < kScales && top * float8_value(scale) * 4 <= static_cast<float>(reach)) ++scale;
@@ -73,14 +73,17 @@ class Search {
   }
 
  private:
-  // In eighths, from the middle of the cell.
-  void fill_errors(int cell) {
+  // In eighths, from the middle of the cell. Rounding at random has its variance between two
+  // levels. Past the last level its error is a bias, which counts double.
+  void fill_errors(int cell, bool is_stochastic) {
     const int middle = 2 * cell + 1 - kCells;
     for (int scale = 0; scale < kScales; ++scale) {
       const Bracket& around = brackets_[scale * 256 + cell / 4];
       const int down = middle - 8 * around.lower_level;
       const int up = middle - 8 * around.upper_level;
-      errors_[cell * kErrorPitch + scale] = std::min(down * down, up * up);
+      const int nearest = std::min(down * down, up * up);
+      const int random = down * up < 0 ? -down * up : 2 * nearest;
+      errors_[cell * kErrorPitch + scale] = is_stochastic ? random : nearest;
     }
   }
 

@@ -97,16 +97,18 @@ def test_a_parent_that_uses_the_weight_sees_floats(layer):
             weight.add_(1)
 
 
-def test_compiles_and_exports():
-    model, x = quantize_model(mlp()), torch.randn(5, 256)
+@pytest.mark.parametrize("bits", [4, 8])
+def test_compiles_and_exports(bits):
+    model, x = quantize_model(mlp(), bits=bits), torch.randn(5, 256)
     assert_same(torch.compile(model, fullgraph=True, backend="aot_eager")(x), model(x))
     assert_same(torch.export.export(model, (x,)).module()(x), model(x))
 
 
 @pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch has no torch.jit.script")
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
-def test_scripts():
-    model, x = quantize_model(mlp()), torch.randn(5, 256)
+@pytest.mark.parametrize("bits", [4, 6, 8])
+def test_scripts(bits):
+    model, x = quantize_model(mlp(), bits=bits), torch.randn(5, 256)
     assert_same(torch.jit.script(model)(x), model(x))
 
 

@@ -50,9 +50,12 @@ def test_a_float_loader_refuses_an_encoder_and_load_model_reads_it(tmp_path, nam
         assert_same(load_model(encoder(name), path).state_dict(), model.state_dict())
 
 
-def test_an_unguarded_file_gains_its_guard_and_keeps_its_codes(tmp_path, capsys):
+@pytest.mark.parametrize("bits", [4, 5, 8])
+def test_an_unguarded_file_gains_its_guard_and_keeps_its_codes(tmp_path, capsys, bits):
     old, new = tmp_path / "old.safetensors", tmp_path / "new.safetensors"
-    save_model(quantize_model(encoder("BertModel"), scale_groupsize=32), old, guard=False)
+    save_model(
+        quantize_model(encoder("BertModel"), scale_groupsize=32, bits=bits), old, guard=False
+    )
     assert main(["quantize", str(old), str(new)]) == 0
     assert "a form that they refuse" in capsys.readouterr().out
     before, after = (open_checkpoint(path).int8_layers() for path in (old, new))

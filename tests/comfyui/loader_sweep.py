@@ -48,7 +48,7 @@ def outcome(load, state, expected, guard=True, **recipe):
     try:
         with Hollow() as watch:
             model = load(written)
-    except (RuntimeError, KeyError, ValueError):
+    except (RuntimeError, KeyError, ValueError, AttributeError):
         return "refused"
     read = [t for t in model.parameters() if isinstance(t, QuantizedTensor)]
     bare = [t for t in model.parameters() if t.dtype == torch.int8]

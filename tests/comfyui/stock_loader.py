@@ -90,6 +90,7 @@ def main():
         for kind, recipe in (
             ("convrot", Recipe()),
             ("rows", Recipe(convrot_groupsize=0)),
+            ("w4a8", Recipe(bits=4)),
             ("groups", Recipe(scale_groupsize=64)),
         ):
             path = folder / f"{kind}.safetensors"
@@ -105,7 +106,7 @@ def main():
                 results.setdefault(kind, []).append(found)
     results["lora"] = [
         with_lora(folder / f"{kind}.safetensors", offloaded)
-        for kind in ("convrot", "rows")
+        for kind in ("convrot", "rows", "w4a8")
         for offloaded in (False, True)
     ]
     print(json.dumps(results))

@@ -104,6 +104,60 @@ def test_declines_what_it_cannot_serve(change):
     assert not accepts(**change)
 
 
+W4A8_KEYWORDS = set(inspect.signature(comfy_kitchen.quantize_w4a8_int8_weight).parameters)
+W = torch.randn(48, 256)
+
+
+def w4a8(w=W, **options):
+    if options.keys() - W4A8_KEYWORDS:
+        pytest.skip(f"this comfy-kitchen has no {options.keys() - W4A8_KEYWORDS}")
+    return QuantizedTensor.from_float(w, "AsymW4A8Int8Layout", **options)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"codebook": False},
+        {"group_size": 32, "convrot_groupsize": 64},
+        *({"bits": b} for b in (3, 5, 6)),
+    ],
+)
+def test_low_bit_calls_are_served_with_kitchens_own_result(options):
+    weight, ours = served(lambda: w4a8(**options))
+    assert ours
+    again, ours = served(lambda: weight.requantize_from_float(W, stochastic_rounding=5))
+    assert ours
+    calls = (lambda: F.linear(X, weight, X[0, 0, :48]), weight.dequantize, again.dequantize)
+    results = [served(call) for call in calls]
+    register_kitchen_backend(False)
+    for (actual, ours), call in zip(results, calls, strict=True):
+        assert ours
+        assert relative_error(actual, call()) < 1e-3
+    theirs = w4a8(**options)
+    for own, other in (
+        (weight, theirs),
+        (again, theirs.requantize_from_float(W, stochastic_rounding=5)),
+    ):
+        assert {n: (t.dtype, t.shape) for n, t in own.state_dict("w").items()} == {
+            n: (t.dtype, t.shape) for n, t in other.state_dict("w").items()
+        }
+        assert relative_error(own.dequantize(), W) <= relative_error(other.dequantize(), W)
+
+
+@pytest.mark.parametrize(
+    "options", [{"symmetric": False}, {"scale_dtype": torch.float32}, {"group_size": 8}]
+)
+def test_other_low_bit_variants_are_left_to_kitchen(options):
+    weight, ours = served(lambda: w4a8(**options))
+    assert not ours
+    with torch.profiler.profile(record_shapes=True) as profile:
+        y = F.linear(X, weight)
+    ours = (event for event in profile.events() if event.name.startswith("int8::"))
+    assert not any(list(weight._qdata.shape) in event.input_shapes for event in ours)
+    assert relative_error(y, X @ W.T) < 0.1
+
+
 def float_call(name, dtype, heads_first):
     """The arguments of a RoPE or a modulated norm, with q and k as views of one projection."""
     q, k = torch.randn(2, 7, 2, 3, 40).to(dtype).unbind(2)

@@ -9,6 +9,7 @@ def test_stock_comfyui_reads_each_kind_of_file_correctly_or_refuses_it(comfyui, 
     assert done.returncode == 0, done.stderr
     results = json.loads(done.stdout.splitlines()[-1])
     assert [0 < error < 0.03 for error in results["convrot"] + results["rows"]] == [True] * 8
+    assert [0 < error < 0.1 for error in results["w4a8"]] == [True] * 4
     assert ["int8_groupwise" in refusal for refusal in results["groups"]] == [True] * 4
     for lora in results["lora"]:
         assert lora["effect"] > 5 * lora["stock"]
@@ -22,9 +23,10 @@ def test_no_stock_loader_reads_a_file_of_ours_as_noise(comfyui):
     assert done.returncode == 0, done.stderr
     rows = [json.loads(line) for line in done.stdout.splitlines()]
     assert len(rows) > 150
-    for title, default, included, unguarded in rows:
-        assert "noise" not in (default, included), title
+    for title, default, included, unguarded, low_bit in rows:
+        assert "noise" not in (default, included, low_bit), title
+        assert (default == "right") == (low_bit == "right"), title
         # The guard is never put on a file that would have been read right.
         assert (default == "right") == (unguarded == "right"), title
         assert default == "right" or not title.startswith("diffusion_models"), title
-    assert sum(unguarded == "noise" for *_, unguarded in rows) > 30
+    assert sum(unguarded == "noise" for *_, unguarded, _ in rows) > 30

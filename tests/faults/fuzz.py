@@ -59,6 +59,33 @@ def marker(folder):
     return folder / "a.safetensors", every_tensor, in_file, False
 
 
+def low_bits(folder):
+    files = []
+    for bits in (3, 4, 5, 6):
+        layout = comfy_int8.TensorWiseINT8Layout(64, bits=bits)
+        stored = comfy_int8.QuantizedWeight.quantize(torch.randn(4, 256), layout).stored()
+        files.append({**stored, "comfy_quant": layout.to_marker()})
+
+    def damage(rng, _):
+        tensors = rng.choice(files)
+        if rng.random() < 0.3:
+            text = damaged_json(rng, bytes(tensors["comfy_quant"]))
+            return save(tensors | {"comfy_quant": torch.tensor(list(text), dtype=torch.uint8)})
+        if rng.random() < 0.3:
+            return rng.choice((damaged_header, damaged_bytes))(rng, save(tensors))
+        return damaged_tensors(rng, tensors)
+
+    def read(path):
+        for layer in open_checkpoint(path).int8_layers().values():
+            weight = layer.load()
+            for m in (1, 9):
+                weight.linear(torch.ones(m, weight.shape[1]))
+        return every_tensor(path)
+
+    save_file(files[0], folder / "a.safetensors")
+    return folder / "a.safetensors", read, damage, False
+
+
 def manifest(folder):
     blob = write_cpu_amx(same_s_weights(64, 1), folder / "w.bin")
     return folder / "w_manifest.txt", lambda _: decode_audio(blob), damaged_bytes, True
@@ -162,7 +189,8 @@ def decode_splats(path):
 
 # Each gives the file, how to read it, how to damage it, and whether all damage to its meaning can be seen.
 READERS = {
-    f.__name__: f for f in (marker, manifest, mlc_index, mlc_shard, audio_latent, voice, script)
+    f.__name__: f
+    for f in (marker, low_bits, manifest, mlc_index, mlc_shard, audio_latent, voice, script)
 } | {
     "pt": latent("pt", damaged_bytes, True),
     "pt_pickle": latent("pt", damaged_member, False),

@@ -13,7 +13,7 @@ from ..files import check_destination, replacing
 from ..quantized import QuantizedWeight, TensorWiseINT8Layout
 from .entries import Checkpoint, StoredTensor, StoredWeight
 from .families import family_of, prepared
-from .guard import misread_parts, refuse_adapters, with_guards
+from .guard import measured_layers, misread_parts, refuse_adapters, with_guards
 from .recipes import NOTHING_CHOSEN, Recipe, linear_weights, token_tables
 from .report import measure, summarize
 from .writing import Progress, write_checkpoint
@@ -58,7 +58,10 @@ def quantized(
         return StoredWeight(QuantizedWeight.zeros(layout, n, k, "meta"), load, converted=True)
 
     chosen = recipe.choose(
-        shapes, open_to_choice(linear_weights(shapes)), open_to_choice(token_tables(shapes))
+        shapes,
+        open_to_choice(linear_weights(shapes)),
+        open_to_choice(token_tables(shapes)),
+        measured_layers(source),
     )
     held = source.int8_layers()
     layers = {

@@ -19,6 +19,7 @@ from ..quantized.layout import (
     TENSORWISE,
     TensorWiseINT8Layout,
     decode_marker,
+    format_of,
 )
 from . import float8, low_bits
 from .entries import Checkpoint, Entry, StoredTensor, StoredWeight, finite_scale, stored_scale
@@ -164,7 +165,7 @@ def with_int8_layers(raw: Checkpoint, legacy_rotation: int | None = None) -> Che
                 continue
             if not isinstance(fields, dict):
                 raise ValueError(f"its marker is not a JSON object: {fields!r}")
-            read = _READERS.get(str(fields.get("format")), _int8_layer)
+            read = _READERS.get(str(format_of(fields)), _int8_layer)
             entries[name] = read(raw, name, tensors, fields)
         except ValueError as error:
             raise CheckpointError(raw.path, str(error), name) from error

@@ -27,6 +27,7 @@ _MISREAD_PARTS = _any_of(
     # CLIP's two towers.
     r"(?<!vision_tower\.)(text|vision)_model\.encoder\.",
     r"transformer\.resblocks\.",
+    r"token_embedding\.",
     # All that an all-in-one file holds beside its diffusion model.
     r"(cond_stage_model|conditioner|text_encoders|first_stage_model)\.",
     r"(vae|audio_vae|pretransform|vocoder|duration_head|text_embedding_projection)\.",
@@ -35,6 +36,13 @@ _MISREAD_PARTS = _any_of(
     r"motion_encoder\.(enc|dec)\.",
     r"decoder\.(x_embedder|proj_out)\.",
     r"pixel_blocks\.\d+\.adaLN_modulation\.",
+)
+# ComfyUI works out a model's sizes from the K of these, which fewer bits would hide.
+_MEASURED = _any_of(
+    r"(transformer_blocks\.0\.attn2\.to_k|blocks\.0\.norm1\.linear|label_emb\.0\.0)\.weight$",
+    r"transformer\.layers\.0\.self_attn\.to_qkv\.weight$",
+    r"down_blocks\.1\.0\.channelwise\.0\.weight$",
+    r"cam_dec\.(backbone\.0|fc_t)\.weight$",
 )
 # The text encoder's loader takes these from the first LTX-2's file, whose connectors have two blocks.
 _CONNECTOR = _any_of(r"(video|audio)_embeddings_connector\.")
@@ -85,6 +93,11 @@ def misread_parts(names: Collection[str]) -> set[str]:
     return found
 
 
+def measured_layers(checkpoint: Checkpoint) -> set[str]:
+    """Those that keep 8 bits by default, so that ComfyUI recognises the model."""
+    return set() if misread_kind(checkpoint) else set(filter(_MEASURED.search, checkpoint.entries))
+
+
 def misread_kind(checkpoint: Checkpoint) -> str | None:
     """What a file is, if ComfyUI has a loader for it that does not read INT8."""
     parts = misread_parts(checkpoint.entries)
@@ -129,7 +142,7 @@ def with_guards(checkpoint: Checkpoint, wanted: bool = True) -> Checkpoint:
     misread = () if not wanted else layers if misread_kind(checkpoint) else parts
 
     def marked(name: str, layer: StoredWeight) -> StoredWeight:
-        guarded = name in misread and layer.layout.bits == 8  # fewer bits give another shape anyway
+        guarded = name in misread
         return replace(
             layer, guarded=guarded, converted=layer.converted or guarded != layer.guarded
         )

@@ -9,7 +9,7 @@ import torch
 from ..errors import CheckpointError
 from ..ops.checks import BIT_PLANES, GROUP_SCALE_DTYPES
 from ..quantized import QuantizedWeight, TensorWiseINT8Layout
-from ..quantized.layout import LOW_BIT_FORMATS
+from ..quantized.layout import GUARDED, LOW_BIT_FORMATS
 from ..quantized.weight import LOW_BIT_NAMES
 from .entries import Checkpoint, StoredTensor, StoredWeight, finite_scale
 
@@ -71,6 +71,10 @@ def low_bit_layer(
     )
     if scale is None or group_scale is None:
         raise ValueError(f"it needs both {prefix}weight_s_channel and {prefix}weight_s_rel")
+    if guarded := fields["format"] == GUARDED:
+        if codes.shape[2:] != (1,):
+            raise ValueError(f"guarded codes must have three axes, and are {list(codes.shape)}")
+        codes = replace(codes, shape=codes.shape[:2])
     layout, n = _layout(declared, codes, group_scale), codes.shape[0]
     _check_floats("weight_s_channel", scale, (n,), (n, 1))
     if layout.bits != 4 and (codebook is None) == (layout.bits == 3):
@@ -85,7 +89,7 @@ def low_bit_layer(
             raise CheckpointError(raw.path, "its weight_s_rel holds NaN", name)
         return QuantizedWeight(
             layout,
-            codes.load().view(torch.int8),
+            codes.load().view(torch.int8).view(codes.shape),
             finite_scale(scale, raw.path, name).reshape(n),
             scale_bytes,
             None if codebook is None else finite_scale(codebook, raw.path, name, "codebook"),
@@ -93,4 +97,4 @@ def low_bit_layer(
 
     outline = QuantizedWeight.zeros(layout, n, codes.shape[1] * 8 // layout.bits, "meta")
     outline = outline if codebook else replace(outline, codebook=None)
-    return StoredWeight(outline, load, converted=layout != declared)
+    return StoredWeight(outline, load, converted=layout != declared, guarded=guarded)

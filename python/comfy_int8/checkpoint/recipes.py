@@ -1,7 +1,7 @@
 """Chooses which weights to quantise, and how, from their names and shapes."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
@@ -150,14 +150,22 @@ class Recipe:
         return list(filter(is_chosen, linear))
 
     def choose(
-        self, shapes: Shapes, linear: Sequence[str], tables: Sequence[str] = ()
+        self,
+        shapes: Shapes,
+        linear: Sequence[str],
+        tables: Sequence[str] = (),
+        wide: Container[str] = (),
     ) -> dict[str, TensorWiseINT8Layout]:
-        """A layout for each chosen name among `linear` and `tables`. `shapes` covers the whole model."""
+        """A layout for each chosen name among `linear` and `tables`. `shapes` covers the whole model.
+
+        Layers in `wide` have 8 bits, as tables do, unless a glob of their own says otherwise.
+        """
         for pattern in self.exclude:
             if not any(_matches(name, [pattern]) for name in shapes):
                 raise ValueError(f"the pattern {pattern!r} matches no tensor")
         own = self.widths
-        defaults = dict.fromkeys(self._layers(shapes, linear), own.pop("*"))
+        usual = own.pop("*")
+        defaults = {name: 8 if name in wide else usual for name in self._layers(shapes, linear)}
         if self.embeddings:
             defaults = dict.fromkeys([*tables, *filter(_TOKEN_HEAD.search, linear)], 8) | defaults
         widths = {name: bits for name, bits in defaults.items() if not self.excludes(name)}

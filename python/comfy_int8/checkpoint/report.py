@@ -24,9 +24,10 @@ def layer_counts(checkpoint: Checkpoint) -> str:
 
 def caveats(checkpoint: Checkpoint) -> Iterator[str]:
     """What stock ComfyUI will not load of a file that we wrote."""
-    layers, kind = checkpoint.int8_layers(), misread_kind(checkpoint)
+    layers = checkpoint.int8_layers()
     low_bit = {name: layer for name, layer in layers.items() if layer.layout.bits < 8}
-    if any(layer.guarded for layer in layers.values()) or (kind and low_bit):
+    if any(layer.guarded for layer in layers.values()):
+        kind = misread_kind(checkpoint)
         yield (
             f"ComfyUI's loaders do not read INT8 in {kind or 'some of these layers'}, so the file "
             "has a form that they refuse. comfy_int8.load_model reads it."

@@ -11,7 +11,7 @@ import torch
 
 from ..errors import CheckpointError
 from ..files import replacing
-from ..quantized.layout import GUARDED
+from ..quantized.layout import GUARDED, INNER_FORMAT
 from .dialects import METADATA_KEY
 from .entries import Checkpoint, Entry, StoredTensor, StoredWeight
 from .safetensors_files import DTYPES
@@ -24,7 +24,9 @@ _DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 
 def _marker_fields(layer: StoredWeight) -> dict[str, object]:
     experts = {"num_experts": layer.shape[0]} if len(layer.shape) == 3 else {}
-    return layer.layout.to_fields() | experts | ({"format": GUARDED} if layer.guarded else {})
+    fields = layer.layout.to_fields() | experts
+    inner = {INNER_FORMAT: fields["format"]} if layer.layout.bits < 8 else {}
+    return fields | {"format": GUARDED} | inner if layer.guarded else fields
 
 
 def _parts(name: str, entry: Entry) -> dict[str, StoredTensor]:

@@ -13,6 +13,7 @@ from ..ops.checks import BITS, GROUP_SIZES, LOW_BIT_COLUMNS, is_rotation_size
 TENSORWISE = "int8_tensorwise"  # ComfyUI's name for one scale a tensor, and for one a row
 GROUPWISE = "int8_groupwise"  # ours; ComfyUI refuses a format that it does not know
 GUARDED = "int8_guarded"  # ours, with either kind of scale; the codes have a last axis of size 1
+INNER_FORMAT = "guarded_format"  # in the marker of a guarded layer of fewer than 8 bits
 BLOCKWISE = "int8_blockwise"  # convert_to_quant's; read only
 # ComfyUI's names. Some tools write the one for 4 bits whatever the width.
 LOW_BIT_FORMATS = {3: "w3a8_int8", 4: "asym_w4a8_int8", 5: "w5a8_int8", 6: "w6a8_int8"}
@@ -34,6 +35,12 @@ def decode_marker(marker: Tensor) -> dict[str, Any] | None:
     if data and not isinstance(fields, dict):
         raise ValueError(f"its marker is not a JSON object: {data[:80]!r}")
     return fields
+
+
+def format_of(fields: Mapping[str, Any], default: str | None = None) -> Any:
+    name = fields.get("format", default)
+    inner = fields.get(INNER_FORMAT)
+    return inner if name == GUARDED and inner in LOW_BIT_FORMATS.values() else name
 
 
 def _field(fields: Mapping[str, Any], key: str, default: Any) -> Any:
@@ -102,7 +109,7 @@ class TensorWiseINT8Layout:
         """Reads a marker's JSON object, in any dialect of docs/formats.md."""
         # ComfyUI-INT8-Fast writes no format.
         implied = TENSORWISE if {"convrot", "quarot", "per_row"} & fields.keys() else None
-        name = fields.get("format", implied)
+        name = format_of(fields, implied)
         if name not in _FORMATS:
             raise ValueError(
                 f"its format is {name!r}, and only {', '.join(_FORMATS)} are read"

@@ -158,7 +158,7 @@ def in_place(model, strength=1.0):
 
 @pytest.mark.parametrize(
     ("form", "with_lora"),
-    [*((form, way) for form in FORMS[:3] for way in (merged, bypassed)), ("float", in_place)],
+    [*((form, way) for form in FORMS[:4] for way in (merged, bypassed)), ("float", in_place)],
 )
 def test_loras_before_and_after(tmp_path, form, with_lora):
     model = load(tmp_path, "flux", form)
@@ -200,7 +200,7 @@ def test_a_change_in_place_to_a_single_value(tmp_path, is_hooked):
     assert_same(sample(fast), plain)
 
 
-@pytest.mark.parametrize("form", FORMS[:3])
+@pytest.mark.parametrize("form", FORMS[:4])
 @pytest.mark.parametrize("strength", [1.0, 0.005])
 def test_loras_on_an_offloaded_model(tmp_path, form, strength):
     """The weaker one moves each weight by much less than a step of its code."""

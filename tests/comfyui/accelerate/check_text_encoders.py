@@ -157,7 +157,7 @@ def test_encoding(tmp_path, kind, form):
     assert_same(encode(fast), result)
 
 
-@pytest.mark.parametrize("form", FORMS[:3])
+@pytest.mark.parametrize("form", FORMS[:4])
 @pytest.mark.parametrize("kind", list(KINDS)[:-2])
 def test_generating(tmp_path, kind, form):
     clip = small(tmp_path, kind, form)
@@ -212,7 +212,7 @@ def test_layers_that_the_file_or_the_user_keeps_float(tmp_path):
         accelerate(small(tmp_path, "qwen3"), exclude="lyers")
 
 
-@pytest.mark.parametrize("form", FORMS[:3])
+@pytest.mark.parametrize("form", FORMS[:4])
 def test_loras_before_and_after(tmp_path, form):
     clip = small(tmp_path, "qwen3", form)
     lora = random_lora(shapes("qwen3"), "text_encoders.own.transformer.")

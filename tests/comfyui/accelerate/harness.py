@@ -18,7 +18,7 @@ from comfy_int8.checkpoint import Recipe, convert, open_checkpoint, write_checkp
 from comfy_int8.checkpoint.recipes import linear_weights
 
 ROOT = Path(__file__).parents[3]
-FORMS = ("float", "int8", "float8", "float8 to int8")
+FORMS = ("float", "int8", "float8", "w4a8", "float8 to int8")
 asyncio.run(load_nodes(str(ROOT)))
 
 
@@ -62,6 +62,9 @@ def write_file(folder, shapes, form, keep_float=(), full_precision=()):
     source, path = random_checkpoint(shapes), folder / f"{form}.safetensors"
     if form == "int8":
         convert(source, path, Recipe(exclude=keep_float), guard=False)
+    elif form == "w4a8":
+        recipe = Recipe(exclude=keep_float, bits=4, embeddings=True)
+        convert(source, path, recipe, guard=False)
     elif form == "float8 to int8":
         convert(open_checkpoint(write_file(folder, shapes, "float8")), path, Recipe(), guard=False)
     else:
