@@ -170,7 +170,7 @@ def test_the_demo_runs_a_real_model(tmp_path, capsys):
     assert run("demo", "--output", tmp_path) == 0
     answers = [line for line in capsys.readouterr().out.splitlines() if "tokens/s" in line]
     assert ["Paris" in answer for answer in answers] == [True, True]
-    assert len(open_checkpoint(tmp_path / "model-int8-convrot.safetensors").int8_layers()) == 210
+    assert len(open_checkpoint(tmp_path / "model-int8-convrot.safetensors").int8_layers()) == 211
 
 
 @pytest.mark.parametrize("taken", ["out.safetensors", "report.json"])

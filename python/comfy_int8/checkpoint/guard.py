@@ -42,7 +42,7 @@ _MEASURED = _any_of(
     r"(transformer_blocks\.0\.attn2\.to_k|blocks\.0\.norm1\.linear|label_emb\.0\.0)\.weight$",
     r"transformer\.layers\.0\.self_attn\.to_qkv\.weight$",
     r"down_blocks\.1\.0\.channelwise\.0\.weight$",
-    r"cam_dec\.(backbone\.0|fc_t)\.weight$",
+    r"cam_dec\.fc_t\.weight$",
 )
 # The text encoder's loader takes these from the first LTX-2's file, whose connectors have two blocks.
 _CONNECTOR = _any_of(r"(video|audio)_embeddings_connector\.")

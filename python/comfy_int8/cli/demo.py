@@ -29,7 +29,7 @@ def run(options: argparse.Namespace) -> None:
 
     load = partial(AutoModelForCausalLM.from_pretrained, options.model)
     file = options.output / "model-int8-convrot.safetensors"
-    save_model(quantize_model(load(dtype="auto")), file)
+    save_model(quantize_model(load(dtype="auto"), embeddings=True), file)
     print(f"Wrote {file} ({size(file.stat().st_size)})\n{describe_machine()}")
 
     models: dict[str, Any] = {name: load(dtype=torch.float32) for name in ("float32", "INT8")}

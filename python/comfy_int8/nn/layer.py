@@ -57,9 +57,8 @@ class QuantizedLayer(nn.Module):
 
     @property
     def quantized(self) -> QuantizedWeight:
-        return QuantizedWeight(
-            self.layout, self.codes, self.weight_scale, self.group_scale, self.codebook
-        )
+        held: dict[str, Any] = self._buffers  # several times as fast as reading attributes
+        return QuantizedWeight(self.layout, *[held[name] for name in _BUFFERS])
 
     @property
     def weight(self) -> Tensor:

@@ -8,6 +8,7 @@ from torch.nn.modules.linear import NonDynamicallyQuantizableLinear
 
 from ..quantized import QuantizedWeight
 from .embedding import Int8Embedding
+from .fused_steps import fuse_steps
 from .layer import QuantizedLayer
 from .linear import Int8Linear
 
@@ -69,6 +70,8 @@ def swap(model: nn.Module, weights: Mapping[nn.Module, QuantizedWeight]) -> None
         for name, child in parent._modules.items():
             if child in replacements:
                 parent._modules[name] = replacements[child]
+    if weights:
+        fuse_steps(model)
 
 
 def uncompiled(model: nn.Module) -> nn.Module:
