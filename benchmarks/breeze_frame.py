@@ -8,6 +8,7 @@ from pathlib import Path
 
 import torch
 from plain_breeze import PlainBreeze
+from random_breeze import RECIPES
 
 from comfy_int8 import BreezeTTS
 from comfy_int8.bench.limits import memory_readers
@@ -45,8 +46,8 @@ def main() -> None:
     print(describe_machine())
     jobs: dict[str, Job] = {}
     readers: dict[str, dict[str, Job]] = {}
-    for kind in ("convrot", "hybrid"):
-        tts = BreezeTTS.load(options.folder / f"model-int8-{kind}.safetensors", "cpu")
+    for kind in RECIPES:
+        tts = BreezeTTS.load(options.folder / f"model-{kind}.safetensors", "cpu")
         jobs |= {kind: frames(tts, False), f"{kind}, guided": frames(tts, True)}
         weights = frame_weights(tts.network)
         label = f"reading {kind}'s {sum(w.nbytes for w in weights) / 1e9:.1f} GB"
@@ -62,7 +63,7 @@ def main() -> None:
     )
     limits = {label: min(seconds[name] for name in group) for label, group in readers.items()}
     for name, time in ({name: seconds[name] for name in jobs} | limits).items():
-        print(f"{name:28} {time * 1e3:6.0f} ms  {time / seconds['convrot']:5.2f}x convrot")
+        print(f"{name:32} {time * 1e3:6.0f} ms  {time / seconds['int8-convrot']:5.2f}x INT8")
 
 
 if __name__ == "__main__":

@@ -179,9 +179,11 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("parts", nargs="*", default=list(PARTS), help=", ".join(PARTS))
+    parser.add_argument("--file", default="model-int8-convrot.safetensors", help="in the folder")
+    parser.add_argument("--mmap", action="store_true")
     options = parser.parse_args()
     start = time.perf_counter()
-    model = BreezeTTS.load(options.folder / "model-int8-convrot.safetensors", "cpu")
+    model = BreezeTTS.load(options.folder / options.file, "cpu", mmap=options.mmap)
     print(f"{describe_machine()}\nLoading: {time.perf_counter() - start:.2f} s")
     with at_the_pace_of_speech():
         for name in options.parts:

@@ -268,6 +268,13 @@ def _tokenizer(full: bool) -> Tokenizer:
     return tokenizer
 
 
+RECIPES = {
+    "int8-convrot": Recipe(),
+    "int8-hybrid": Recipe(exclude="depth_decoder"),
+    "w4a8-convrot": Recipe(bits=4),
+}
+
+
 def write_folder(folder: Path, full: bool) -> Path:
     """Returns the path of the BF16 weights."""
     model, codec = configs(full)
@@ -292,7 +299,5 @@ def write_folder(folder: Path, full: bool) -> Path:
 
 if __name__ == "__main__":
     weights = write_folder(Path(sys.argv[1]), full=True)
-    for kind, recipe in (("convrot", Recipe()), ("hybrid", Recipe(exclude="depth_decoder"))):
-        convert(
-            open_checkpoint(weights), weights.with_name(f"model-int8-{kind}.safetensors"), recipe
-        )
+    for kind, recipe in RECIPES.items():
+        convert(open_checkpoint(weights), weights.with_name(f"model-{kind}.safetensors"), recipe)

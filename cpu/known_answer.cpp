@@ -107,7 +107,7 @@ bool unpacks_exactly(const Backend& backend, Format format) {
     return y;
   };
   // In registers, and through memory.
-  return product(2, own) == product(2, int8) && product(9, own) == product(9, int8);
+  return product(2, own) == product(2, int8) && product(5, own) == product(5, int8);
 }
 
 // Each query is one of the keys, which are far enough apart that it gets that key's value alone.

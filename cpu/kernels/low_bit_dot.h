@@ -6,7 +6,8 @@
 
 namespace int8::cpu {
 
-inline constexpr int kLowBitTokens = 4;  // in a tile
+// In a tile. With more it is faster to unpack once, into memory. Measured on Zen 3.
+inline constexpr int kLowBitTokens = 4;
 
 // Puts a token's groups in the order of LowBitLoader's lanes.
 template <class Isa>
@@ -92,7 +93,7 @@ INT8_NOINLINE int64_t low_bit_tile(const TileRows& all, int first, const LowBitT
 template <class Isa, Format F, int T>
 void low_bit_rows(TileRows& from, const LowBitTile& own, const int32_t* offsets, int64_t row,
                   TileResults<int32_t>* results) {
-  constexpr int kRows = T <= 2 && F == Format::kW4 ? 4 : 2;  // as the registers allow
+  constexpr int kRows = T <= 3 ? 4 : 2;  // as the registers allow
   typename Isa::Sums sums[T][kStripes];
   int64_t ahead = 0;
   for (int first = 0; first < kStripes; first += kRows) {
@@ -122,7 +123,7 @@ void low_bit_dot(const WeightRows& rows, const Tokens& tokens, const Epilogue& e
 
 template <class Isa>
 LowBitKernels low_bit_kernels() {
-  return {{2 * kLowBitTokens, 2 * kLowBitTokens, prepare_low_bit_dot<Isa>, low_bit_dot<Isa>},
+  return {{kLowBitTokens, kLowBitTokens, prepare_low_bit_dot<Isa>, low_bit_dot<Isa>},
           unpack_rows<typename Isa::Lanes>};
 }
 
