@@ -19,6 +19,7 @@ inline constexpr int64_t kSpillBytes = 2;
 
 // In a token of the dot form. With more, they would cost more than they save.
 static constexpr int64_t max_dot_spills(int64_t k) { return k / 80; }
+static constexpr int64_t dot_spill_bytes(int64_t k) { return 4 * (1 + max_dot_spills(k)); }
 
 // The size of the fewest equal parts, each a multiple of `step`, that stay within about `most`.
 static constexpr int64_t even_part(int64_t total, int64_t most, int64_t step) {

@@ -23,9 +23,8 @@ def _paths(checkpoint: str, recipe: Recipe) -> tuple[Path, Path]:
     width, *others = recipe.widths.values()
     label = "int8" if width == 8 else f"w{width}a8"
     label += "-mixed" * any(other != width for other in others)
-    return source, source.with_name(
-        f"{stem.removesuffix('-int8-convrot')}-{label}-convrot.safetensors"
-    )
+    stem = stem if label == "int8" else stem.removesuffix("-int8-convrot")
+    return source, source.with_name(f"{stem}-{label}-convrot.safetensors")
 
 
 class Int8QuantizeCheckpoint(io.ComfyNode):
@@ -102,7 +101,7 @@ class Int8QuantizeCheckpoint(io.ComfyNode):
         part_bits: str = "",
         embeddings: bool = False,
     ) -> io.NodeOutput:
-        widths = parse_bits([bits, *host.globs(part_bits)])
+        widths = parse_bits([str(bits), part_bits])
         recipe = Recipe(
             host.globs(include), host.globs(exclude), bits=widths, embeddings=embeddings
         )

@@ -72,7 +72,7 @@ class Dot final : public Form {
   explicit Dot(const Call& call)
       : call_(call),
         kernels_(kernels(call.context.backend)),
-        slab_(call, 1, 4 * (1 + max_dot_spills(call.shape.k))) {}
+        slab_(call, 1, dot_spill_bytes(call.shape.k)) {}
 
   int64_t prepare(int64_t first, int64_t count) override {
     slab_.take(first, count);

@@ -186,11 +186,10 @@ class LowBitLoader {
     const U8 first = BitPlanes<L>::load(entry);
     if constexpr (bits_of(F) <= 4) return L::lookup(first, codes);
     const U8 distance = L::with_sign(codes, codes);
-    U8 found = L::lookup(first, distance);
+    const U8 found = L::lookup(first, distance);
+    if constexpr (F == Format::kW5) return L::with_sign(found, codes);
     // From a distance of 17, this index has its top bit set.
-    if constexpr (F == Format::kW6)
-      found ^= L::lookup(BitPlanes<L>::load(entry + 32), distance + 111);
-    return L::with_sign(found, codes);
+    return L::with_sign(found ^ L::lookup(BitPlanes<L>::load(entry + 32), distance + 111), codes);
   }
 
   // For each row, vector of a step, and block: the place of its entry in the table.

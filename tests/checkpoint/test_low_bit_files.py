@@ -145,7 +145,7 @@ def test_comfy_kitchen_reads_what_we_write(source, bits, capsys):
 @pytest.mark.parametrize(
     ("options", "expected"),
     [
-        ("--bits mlp=3 --bits 4 --bits down_proj=8", {"q": 4, "up": 3, "down": 8}),
+        ("--bits mlp=3 --bits 4,down_proj=8", {"q": 4, "up": 3, "down": 8}),
         ("--bits up_proj=6 --exclude q_proj", {"up": 6, "down": 8}),
         ("--bits 4 --include q_proj --embeddings", {"q": 4, "embed_tokens": 8, "lm_head": 8}),
         (

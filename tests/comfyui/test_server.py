@@ -1,6 +1,7 @@
 """Workflows in a real ComfyUI, over HTTP."""
 
 import json
+import re
 import subprocess
 
 import pytest
@@ -91,6 +92,17 @@ def test_a_float8_text_encoder_is_quantised_by_the_node(server):
     (written,) = open_checkpoint(folder / "llm-int8-convrot.safetensors").entries.values()
     assert not written.guarded
     assert relative_error(written.load_as(torch.float32), w.float() / 2) < 0.01
+
+
+def test_the_node_gives_an_int8_breeze_fewer_bits_and_it_speaks(server):
+    options = {"include": "", "exclude": "", "overwrite": True, "embeddings": True}
+    options |= {"bits": "4", "part_bits": "depth_decoder = 8, text_encoder=6"}
+    quantize = node("Int8QuantizeCheckpoint", checkpoint=f"breezetts2/tiny/{INT8}", **options)
+    (summary,) = server.run({"q": quantize})["q"]["text"]
+    name = "model-w4a8-mixed-convrot.safetensors"
+    assert re.search(rf"{name} with \d+ 4-bit and \d+ 6-bit and \d+ INT8 layers", summary)
+    assert len(saved_audio(server, speaking(f"tiny/{name}"))) > 0
+    (server.base / "models/breezetts2/tiny" / name).unlink()
 
 
 def test_without_the_native_library(start_server):

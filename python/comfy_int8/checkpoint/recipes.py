@@ -66,14 +66,14 @@ def token_tables(shapes: Shapes) -> list[str]:
     return [name for name, shape in shapes.items() if len(shape) == 2 and _TOKEN_TABLE.search(name)]
 
 
-def parse_bits(words: Iterable[str]) -> dict[str, int]:
-    """From words such as `4` and `depth_decoder=8`."""
+def parse_bits(texts: Iterable[str]) -> dict[str, int]:
+    """From texts such as `4` and `depth_decoder=8, mlp=6`."""
     widths = {}
-    for word in words:
+    for word in re.sub(r"\s*=\s*", "=", ",".join(texts)).replace(",", " ").split():
         pattern, _, width = word.rpartition("=")
-        if not width.strip().isdecimal():
+        if not width.isdecimal():
             raise ValueError(f"bits must be given as a number or as GLOB=NUMBER, got {word!r}")
-        widths[pattern.strip() or "*"] = int(width)
+        widths[pattern or "*"] = int(width)
     return widths
 
 

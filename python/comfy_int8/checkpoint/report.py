@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ..quantized import QuantizedWeight
 from .entries import Checkpoint
+from .families import family_of
 from .guard import misread_kind
 from .recipes import token_tables
 
@@ -25,7 +26,8 @@ def layer_counts(checkpoint: Checkpoint) -> str:
 def caveats(checkpoint: Checkpoint) -> Iterator[str]:
     """What stock ComfyUI will not load of a file that we wrote."""
     layers = checkpoint.int8_layers()
-    low_bit = {name: layer for name, layer in layers.items() if layer.layout.bits < 8}
+    is_ours = family_of(checkpoint.entries)  # ComfyUI's own loaders never see it
+    low_bit = {name: e for name, e in layers.items() if e.layout.bits < 8 and not is_ours}
     if any(layer.guarded for layer in layers.values()):
         kind = misread_kind(checkpoint)
         yield (

@@ -142,5 +142,6 @@ def _fused_class(stock: Any) -> type:
 
 def fuse_steps(model: nn.Module) -> None:
     for module in model.modules():
-        if f"{type(module).__module__}.{type(module).__name__}" in _CLASSES:
-            module.__class__ = _fused_class(type(module))
+        kind: Any = type(module)
+        if f"{kind.__module__}.{kind.__name__}" in _CLASSES:
+            module.__class__ = _fused_class(kind)

@@ -35,7 +35,7 @@ class QuantizedLayer(nn.Module):
     attribute `weight` is a read-only float view, for parents that use it directly.
     """
 
-    __jit_unused_properties__ = ["weight", "quantized"]  # noqa: RUF012 (TorchScript wants lists)
+    __jit_unused_properties__ = ["weight", "quantized", "convrot_groupsize"]  # noqa: RUF012 (TorchScript wants lists)
     __jit_ignored_attributes__ = ["layout"]  # noqa: RUF012
 
     codes: Tensor
@@ -54,6 +54,10 @@ class QuantizedLayer(nn.Module):
             self.register_buffer(name, tensor)
         self.layout = layout = weight.layout
         self._scriptable_layout = layout.convrot_groupsize, layout.bits, layout.full_precision
+
+    @property
+    def convrot_groupsize(self) -> int:
+        return self.layout.convrot_groupsize
 
     @property
     def quantized(self) -> QuantizedWeight:
@@ -98,7 +102,7 @@ class QuantizedLayer(nn.Module):
         )
 
     def extra_repr(self) -> str:
-        return f"convrot_groupsize={self.layout.convrot_groupsize}, bits={self.layout.bits}"
+        return f"convrot_groupsize={self.convrot_groupsize}, bits={self.layout.bits}"
 
     def _apply(self: _Self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> _Self:
         """Follows `.to()` and its kin to other devices, but casts only a bias."""

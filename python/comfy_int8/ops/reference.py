@@ -183,7 +183,9 @@ def _float_product(x: Tensor, weight: Tensor) -> Tensor:
 
 def _as_int8(weight: Tensor, group_scale: Tensor, codebook: Tensor | None, bits: int) -> Tensor:
     codes = weight.new_empty(len(weight), weight.shape[1] * 8 // bits)
-    for rows in _pieces(codes):
+    for rows in _pieces(
+        codes, _piece_rows(codes) // 4 + 1
+    ):  # unpacking takes several floats a code
         codes[rows] = low_bits.unpack(weight[rows], group_scale[rows], codebook, bits)
     return codes
 
