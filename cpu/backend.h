@@ -19,7 +19,6 @@ inline constexpr int64_t kSpillBytes = 2;
 
 // In a token of the dot form. With more, they would cost more than they save.
 static constexpr int64_t max_dot_spills(int64_t k) { return k / 80; }
-static constexpr int64_t dot_spill_bytes(int64_t k) { return 4 * (1 + max_dot_spills(k)); }
 
 // The size of the fewest equal parts, each a multiple of `step`, that stay within about `most`.
 static constexpr int64_t even_part(int64_t total, int64_t most, int64_t step) {
@@ -90,8 +89,8 @@ struct DotKernels {
   int64_t max_tokens;       // the largest M that takes this form
   int64_t max_wide_tokens;  // the same with group scales or long rows
   // Finds what an instruction set that offsets the weights adds to each group's sums for this
-  // token, and may move some codes to `spills`. Reads up to kRowPadding bytes past the padded row,
-  // as multiply does.
+  // token, and may move some codes to `spills`, unless that is null. Reads up to kRowPadding bytes
+  // past the padded row, as multiply does.
   void (*prepare)(char* codes, int64_t k, int64_t groups, int32_t* offsets, char* spills);
   void (*multiply)(const WeightRows& rows, const Tokens& tokens, const Epilogue& epilogue);
 };

@@ -12,6 +12,12 @@ namespace {
 constexpr int64_t kTaskBytes = 128 << 10;  // a few microseconds of reading
 constexpr int64_t kCodeBytes = 64 << 10;   // stay mostly in L1
 
+// On Zen 3, spilling pays only where the product is not bound by memory, and its rows are long.
+int64_t spill_bytes(const Shape& shape) {
+  const bool pays = shape.m >= 4 && shape.k >= 2048 && shape.groups == 1;
+  return pays ? 4 * (1 + max_dot_spills(shape.k)) : 0;
+}
+
 Tiling in_stripes(const Shape& shape, int64_t value_bytes) {
   const int64_t rows = kTaskBytes / kStripes / greater(shape.row_bytes, kRowPadding);
   return {kSlabBytes / (value_bytes * shape.padded_k()),
@@ -72,7 +78,7 @@ class Dot final : public Form {
   explicit Dot(const Call& call)
       : call_(call),
         kernels_(kernels(call.context.backend)),
-        slab_(call, 1, dot_spill_bytes(call.shape.k)) {}
+        slab_(call, 1, spill_bytes(call.shape)) {}
 
   int64_t prepare(int64_t first, int64_t count) override {
     slab_.take(first, count);

@@ -24,7 +24,7 @@ class Panel final : public Form {
   explicit Panel(const Call& call)
       : call_(call),
         kernels_(call.context.backend.panel),
-        slab_(call, 1, dot_spill_bytes(call.shape.k)),
+        slab_(call, 1, 0),
         stages_(call.scratch.arrays<char>(kStagesPerThread * call.context.pool.threads * kLanes,
                                           slab_.row_bytes())),
         workspaces_(call.scratch.arrays<char>(call.plan.workers,

@@ -37,7 +37,9 @@ class Slab {
 
   [[nodiscard]] char* row(int64_t token) const { return rows_[token]; }
   [[nodiscard]] int64_t row_bytes() const { return rows_.stride(); }
-  [[nodiscard]] char* spills(int64_t token) const { return spills_[token]; }
+  [[nodiscard]] char* spills(int64_t token) const {
+    return spills_.stride() > 0 ? spills_[token] : nullptr;
+  }
   [[nodiscard]] int32_t* offsets(int64_t token) const {
     return offsets_ + token * call_.shape.groups;
   }

@@ -1,6 +1,6 @@
 // AVX2. vpmaddubsw saturates if a pair of products passes 16 bits. Both forms add 128 to the
 // weights, and split the rare pair of codes that could then saturate. Where such pairs are common,
-// they spend one more instruction to give it |w|, and the codes with w's sign.
+// or tokens few, they spend one more instruction to give it |w|, and the codes with w's sign.
 #include "cpu/isa/avx2.h"
 
 #include "cpu/kernels/make_backend.h"

@@ -145,7 +145,7 @@ template <class Isa>
 void prepare_dot(char* codes, int64_t k, int64_t groups, int32_t* offsets,
                  [[maybe_unused]] char* spills) {
   if constexpr (Isa::kSaturates) {
-    if (groups == 1 && take_spills<Isa>(codes, k, spills))
+    if (spills != nullptr && take_spills<Isa>(codes, k, spills))
       return dot_offsets<Plus128<Isa>>(codes, k, 1, offsets);
   }
   dot_offsets<Isa>(codes, k, groups, offsets);
@@ -196,15 +196,17 @@ INT8_INLINE void dot_rows_with_spills(TileRows& tile, int64_t k, const Tokens& t
   const char* x = tokens.data + token * tokens.row_bytes;
   const int32_t* offsets = tokens.offsets + token;
   if constexpr (Isa::kSaturates) {
-    static constexpr int32_t kNone[T] = {};
-    take_plus_128<T>(tokens, token)
-        ? dot_rows<Plus128<Isa>, T>(tile, k, x, tokens.row_bytes, offsets, row, results)
-        : dot_rows<Isa, T>(tile, k, x, tokens.row_bytes, kNone, row, results);
-    for (int t = 0; t < T; ++t)
-      add_spills<Isa>(spill_list(tokens, token + t), tile.rows, results[t][row]);
-  } else {
-    dot_rows<Isa, T>(tile, k, x, tokens.row_bytes, offsets, row, results);
+    if (tokens.spills != nullptr) {
+      static constexpr int32_t kNone[T] = {};
+      take_plus_128<T>(tokens, token)
+          ? dot_rows<Plus128<Isa>, T>(tile, k, x, tokens.row_bytes, offsets, row, results)
+          : dot_rows<Isa, T>(tile, k, x, tokens.row_bytes, kNone, row, results);
+      for (int t = 0; t < T; ++t)
+        add_spills<Isa>(spill_list(tokens, token + t), tile.rows, results[t][row]);
+      return;
+    }
   }
+  dot_rows<Isa, T>(tile, k, x, tokens.row_bytes, offsets, row, results);
 }
 
 template <class Isa>

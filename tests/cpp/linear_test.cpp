@@ -1,6 +1,7 @@
 // Every back end that this CPU supports, against scalar code, on buffers that end at a guard page.
 #include <gtest/gtest.h>
 
+#include <array>
 #include <numeric>
 
 #include "cpu/operators.h"
@@ -39,8 +40,8 @@ TEST_P(EachBackend, LinearMatchesScalarCodeWithManyTokens) {
 // takes one route where such pairs are rare, and another where they are common.
 TEST_P(EachBackend, ExtremeCodesAreExact) {
   constexpr float kCodes[] = {127, -127, 65, 64, -64, -65, 1, 2};
-  for (const int64_t m : {1, 3, 6, 19, 40, 133}) {
-    for (const auto& [groups, spacing] : {std::pair{1, 1}, {2, 1}, {1, 16}, {2, 16}, {1, 48}}) {
+  for (const int64_t m : {3, 19, 40, 133}) {
+    for (const auto& [groups, spacing] : {std::pair{1, 1}, {2, 1}, {1, 16}, {2, 16}}) {
       const RandomLinear layer({m, 64, 192, groups, 0}, 0);
       std::mt19937 random(m);
       for (int64_t i = 0; i < m * 192; ++i) {
@@ -50,6 +51,27 @@ TEST_P(EachBackend, ExtremeCodesAreExact) {
       linear({*GetParam(), {}}, layer.problem());
       ASSERT_EQ(layer.actual(), layer.expected()) << layer.describe();
     }
+  }
+}
+
+// The dot form of AVX2 spills only from long rows. A tile may mix tokens with few such pairs, with
+// none and with too many.
+TEST_P(EachBackend, ExtremeCodesInLongRowsAreExact) {
+  constexpr int64_t kK = 2131;
+  for (int64_t m = 4; m <= 8; ++m) {
+    const RandomLinear layer({m, 21, kK, 1, 0}, 0);
+    std::mt19937 random(m);
+    for (int64_t token = 0; token < m; ++token) {
+      const auto pairs = std::array{20, 0, 25, 500}[random() % 4];
+      for (int i = 0; i < pairs; ++i) {
+        float* pair = &layer.x()[token * kK + static_cast<int64_t>(random() % (kK / 2)) * 2];
+        pair[0] = pair[1] = random() % 2 == 0 ? 127 : -127;
+      }
+      layer.x()[token * kK + kK - 1] = 127;
+    }
+    for (int8_t& w : layer.weight()) w = static_cast<int8_t>(random() % 4 == 0 ? -128 : 127);
+    linear({*GetParam(), {}}, layer.problem());
+    ASSERT_EQ(layer.actual(), layer.expected()) << layer.describe();
   }
 }
 
