@@ -42,7 +42,7 @@ class Int8BreezeLoader(io.ComfyNode):
                 io.Combo.Input(
                     "weights",
                     list(dict.fromkeys(host.list_checkpoints(host.BREEZE_FOLDER) + _PUBLISHED)),
-                    tooltip="Any Breeze weights file. The one named int8-convrot is the fastest.",
+                    tooltip="Any Breeze weights file. Of the published ones, int8-convrot is the fastest.",
                 ),
                 sockets.precision_input(),
                 io.Boolean.Input(
