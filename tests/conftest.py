@@ -65,6 +65,9 @@ def _operators(request, fallback):
 native = pytest.fixture(_operators, params=NATIVE_BACKENDS, name="native")
 kernels = pytest.fixture(_operators, params=NATIVE_BACKENDS + CARD_BACKENDS, name="kernels")
 ops = pytest.fixture(_operators, params=CPU_BACKENDS + CARD_BACKENDS, name="ops")
+cpu_ops = pytest.fixture(
+    _operators, params=CPU_BACKENDS, name="cpu_ops"
+)  # all of those but a card's
 
 
 @pytest.fixture(scope="session")

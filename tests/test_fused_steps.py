@@ -80,6 +80,7 @@ CHANGES = {
 @pytest.mark.parametrize("change", CHANGES)
 def test_a_layer_that_someone_has_changed_runs_as_they_made_it(change):
     model = make()
+    steps(model)
     for layer in model.model.layers:
         CHANGES[change](layer)
     assert_same(steps(model)[0], steps(unfused(model))[0])

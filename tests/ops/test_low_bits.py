@@ -49,16 +49,19 @@ def weights(draw):
     dtype=st.sampled_from(FLOATS),
     style=st.sampled_from(["dense", "transposed", "sliced", "stepped", "misaligned"]),
 )
-def test_the_result_is_that_of_the_decoded_int8_codes(ops, weight, m, dtype, style):
+def test_the_result_is_that_of_the_decoded_int8_codes(cpu_ops, weight, m, dtype, style):
     (n, k), rotation = weight.shape, weight.layout.convrot_groupsize
     x, bias = torch.randn(m, k).to(dtype), torch.randn(n)
     codes, scale, *tables = weight.map(lambda t: scrambled(t, style)).tensors().values()
     own = dict(zip(("group_scale", "codebook"), tables, strict=False), bits=weight.layout.bits)
     int8 = as_int8(weight), weight.scale
     assert_same(
-        ops.linear(x, codes, scale, bias, rotation, **own), ops.linear(x, *int8, bias, rotation)
+        cpu_ops.linear(x, codes, scale, bias, rotation, **own),
+        cpu_ops.linear(x, *int8, bias, rotation),
     )
-    assert_same(ops.dequantize(codes, scale, rotation, **own), ops.dequantize(*int8, rotation))
+    assert_same(
+        cpu_ops.dequantize(codes, scale, rotation, **own), cpu_ops.dequantize(*int8, rotation)
+    )
 
 
 @pytest.mark.parametrize("m", [1, 40])

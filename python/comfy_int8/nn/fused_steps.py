@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.module import _global_forward_hooks, _global_forward_pre_hooks
 
 from ..quantized import Operands
 from ..quantized.operands import kind_of
@@ -29,15 +30,16 @@ _PRODUCTS = (
 Product = Callable[..., Tensor]
 
 
-def _are_untouched(modules: Iterable[Any]) -> bool:
-    """Whether passing them by would skip no hook and no other `forward`."""
+def _classes(modules: Iterable[Any]) -> list[type] | None:
+    """Of these and of all within them. None if passing them by would skip a hook or another `forward`."""
+    found: list[type] = []
     for module in modules:
         own = vars(module)
-        if own["_forward_hooks"] or own["_forward_pre_hooks"] or "forward" in own:
-            return False
-        if own["_modules"] and not _are_untouched(own["_modules"].values()):
-            return False
-    return True
+        inner = _classes(own["_modules"].values()) if own["_modules"] else []
+        if inner is None or own["_forward_hooks"] or own["_forward_pre_hooks"] or "forward" in own:
+            return None
+        found += type(module), *inner
+    return found
 
 
 def _product(layers: list[Any]) -> Product | None:
@@ -101,14 +103,16 @@ def _fused(layer: Any, x: Tensor, given: dict[str, Any]) -> Tensor | None:
         and x.shape[1] == 1
         and x.is_cpu
         and not (layer.training or torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"))
-        and _are_untouched(parts.values())
+        and not (_global_forward_hooks or _global_forward_pre_hooks)
+        and (classes := _classes(parts.values()))
     ):
         return None
     found = (_product([parts[part]._modules.get(n) for n in names]) for part, names in _PRODUCTS)
     products = list(filter(None, found))
     if len(products) < len(_PRODUCTS) or parts["self_attn"].config._attn_implementation != "sdpa":
         return None
-    if layer.step_agrees is None:
+    if layer.tried_classes != classes:
+        layer.tried_classes = classes
         try:
             layer.step_agrees = _agrees(layer, products, x, key, given)
         except (AttributeError, IndexError, KeyError, RuntimeError, TypeError, ValueError):
@@ -134,7 +138,7 @@ def _fused_class(stock: Any) -> type:
         "__module__": __name__,
         "forward": forward,
         "stock_class": stock,
-        "step_agrees": None,
+        "tried_classes": None,
         "__reduce_ex__": lambda self, _: (_blank_layer, (stock,), self.__getstate__()),
     }
     return type(stock.__name__, (stock,), members)
