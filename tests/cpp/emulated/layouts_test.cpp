@@ -44,7 +44,7 @@ void expect_every_sum_in_its_place(Mma mma) {
   for (int64_t i = 0; i < kM; ++i) token_scales[i] = static_cast<float>(1 + i % 5);
   for (int64_t i = 0; i < kN; ++i) row_scales[i] = static_cast<float>(1 + i % 7);
   const Product product = {{nullptr, 0, token_scales.begin(), kM},
-                           {{}, row_scales.in(1), kN, 0, 1},
+                           {Format::kInt8, {}, row_scales.in(1), kN, 0, 1},
                            0,
                            {y.out(kN), {}, {}, {}}};
   std::vector<int32_t> tile(size_t{128} * 128);
