@@ -33,7 +33,8 @@ struct OneLane {
   }
   // The first or the second eight bytes of a and of b, in turn.
   static U8 interleave(U8 a, U8 b, int half) {
-    return each([&](int i) { return (i % 2 == 0 ? a : b)[8 * half + i / 2]; });
+    // The bytes are chosen, not the vectors: GCC 12's sanitizer miscompiles `(c ? a : b)[i]`.
+    return each([&](int i) { return i % 2 == 0 ? a[8 * half + i / 2] : b[8 * half + i / 2]; });
   }
   // a, 0 or -a, as the signed byte b is above, at or below zero.
   static U8 with_sign(U8 a, U8 b) { return (b < 128 ? a : -a) & U8(b != 0); }
