@@ -54,10 +54,10 @@ def main():
             lora[f"{layer}.lora_down.weight"] = torch.randn(4, w.shape[1]) * w.shape[1] ** -0.5
 
     @torch.inference_mode()
-    def run(path, offloaded=None):
+    def run(path, offloaded=None, strength=1):
         patcher = comfy.sd.load_diffusion_model(str(path))
         if offloaded is not None:
-            patcher, _ = comfy.sd.load_lora_for_models(patcher, None, lora, 1, 0)
+            patcher, _ = comfy.sd.load_lora_for_models(patcher, None, lora, strength, 0)
             patcher.patch_model(torch.device("cpu"), lowvram_model_memory=int(offloaded))
             assert patcher.model.model_lowvram == offloaded
         return patcher.model.diffusion_model(*inputs)
@@ -68,12 +68,12 @@ def main():
     def error(path):
         return distance(run(path), expected)
 
-    def with_lora(path, offloaded):
-        exact, found = run(source, False), {}
+    def with_lora(path, offloaded, strength):
+        exact, found = run(source, False, strength), {}
         for ours in (False, True):
             comfy_int8.register_kitchen_backend(ours)
             with torch.profiler.profile() as profile:
-                found[ours] = run(path, offloaded)
+                found[ours] = run(path, offloaded, strength)
             assert any(event.name.startswith("int8::") for event in profile.events()) == ours
         return {
             "effect": distance(expected, exact),
@@ -105,8 +105,9 @@ def main():
                     found = repr(refusal)
                 results.setdefault(kind, []).append(found)
     results["lora"] = [
-        with_lora(folder / f"{kind}.safetensors", offloaded)
-        for kind in ("convrot", "rows", "w4a8")
+        with_lora(folder / f"{kind}.safetensors", offloaded, strength)
+        # The LoRA's effect must stand out from the noise, of which four bits have more.
+        for kind, strength in (("convrot", 1), ("rows", 1), ("w4a8", 4))
         for offloaded in (False, True)
     ]
     print(json.dumps(results))
