@@ -28,10 +28,10 @@ def quantized(
     load adds its errors to `measurements`.
     """
     shapes = {name: entry.shape for name, entry in source.entries.items()}
+    kept = () if recipe.include else misread_parts(shapes)
+    family = family_of(shapes)
 
     def open_to_choice(names: list[str]) -> list[str]:
-        kept = () if recipe.include else misread_parts(shapes)
-        family = family_of(shapes)
         return [
             name
             for name in names

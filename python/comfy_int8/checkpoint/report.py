@@ -16,10 +16,14 @@ from .guard import misread_kind
 from .recipes import token_tables
 
 
+def width_name(bits: int) -> str:
+    return "INT8" if bits == 8 else f"{bits}-bit"
+
+
 def layer_counts(checkpoint: Checkpoint) -> str:
     """Such as "168 4-bit and 2 INT8 layers"."""
     counts = Counter(layer.layout.bits for layer in checkpoint.int8_layers().values()) or {8: 0}
-    parts = (f"{counts[bits]} {'INT8' if bits == 8 else f'{bits}-bit'}" for bits in sorted(counts))
+    parts = (f"{counts[bits]} {width_name(bits)}" for bits in sorted(counts))
     return f"{' and '.join(parts)} layers"
 
 

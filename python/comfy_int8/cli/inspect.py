@@ -7,7 +7,7 @@ import sys
 from collections import defaultdict
 
 from ..checkpoint import Entry, StoredWeight, open_checkpoint
-from ..checkpoint.report import layer_counts
+from ..checkpoint.report import layer_counts, width_name
 from .common import add_source, size
 
 
@@ -24,7 +24,7 @@ def _kind(entry: Entry) -> str:
     rotation = f"ConvRot {layout.convrot_groupsize}" if layout.convrot_groupsize else "no rotation"
     scale = f"{layout.scale_groupsize} inputs" if layout.scale_groupsize else "row"
     guard = ", guarded" * entry.guarded
-    width = "INT8" if layout.bits == 8 else f"{layout.bits}-bit"
+    width = width_name(layout.bits)
     return f"{width}, {rotation}, a scale per {scale if entry.outline.scale.dim() else 'tensor'}{guard}"
 
 

@@ -1,5 +1,7 @@
 """The embedding of the package's own models."""
 
+from typing import Any
+
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -18,7 +20,7 @@ class Table(nn.Module):
             self.register_buffer(name, tensor)
 
     def forward(self, ids: Tensor, first_row: int = 0) -> Tensor:
-        held = dict(self.named_buffers())
+        held: dict[str, Any] = self._buffers
         if self._layout is None:
             return F.embedding(ids, held["values"][first_row:]).float()
         return QuantizedWeight(self._layout, **held)[first_row:].embedding(ids)

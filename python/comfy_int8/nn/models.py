@@ -36,11 +36,12 @@ def quantize_model(
     if isinstance(model, nn.Linear):
         raise ValueError("a bare layer cannot be swapped in place; use Int8Linear.from_linear")
     recipe = Recipe(include, exclude, convrot_groupsize, scale_groupsize, bits, embeddings)
-    shapes = {name: tuple(tensor.shape) for tensor, names in aliases(model) for name in names}
+    tensors = aliases(model)
+    shapes = {name: tuple(tensor.shape) for tensor, names in tensors for name in names}
     tables = token_tables(shapes) if embeddings else []
     candidates = [
         (tensor, {name: owner_of(model, name) for name in names})
-        for tensor, names in aliases(model)
+        for tensor, names in tensors
         if is_swappable(model, names)
     ]
     # Layers that share a weight change together or not at all.
